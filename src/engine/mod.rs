@@ -1,0 +1,3 @@
+//! Batches the frames of all calls onto a device.
+
+pub mod model;

@@ -1,0 +1,80 @@
+//! What the engine needs of a speech model: whole steps, never tensors.
+
+use anyhow::Result;
+use bytes::Bytes;
+
+pub const SAMPLE_RATE: usize = 24_000;
+/// 80 ms.
+pub const FRAME_SAMPLES: usize = 1920;
+pub const CODEBOOKS: usize = 8;
+
+pub type Frame = [f32; FRAME_SAMPLES];
+/// One frame as Mimi's tokens.
+pub type Codes = [u16; CODEBOOKS];
+
+pub trait Model: Send {
+    /// How many calls its memory holds.
+    fn slots(&self) -> usize;
+
+    /// The most calls that `step` serves in one pass over the weights. It accepts more.
+    fn max_batch(&self) -> usize;
+
+    /// Starts a call in a slot. Nothing of the slot's last call reaches it. Quick: a prompt is left to `prefill`.
+    fn open(&mut self, slot: usize, setup: &CallSetup) -> Result<()>;
+
+    /// Whether the slot's prompt is in, so that it may step.
+    fn is_ready(&self, slot: usize) -> bool;
+
+    /// Feeds in one chunk of a slot's prompt, in about the time of a step.
+    fn prefill(&mut self, slot: usize) -> Result<()>;
+
+    /// Advances each slot, named at most once, by one frame. Allocates nothing. An error means the device is lost.
+    fn step(&mut self, batch: &mut [Step]) -> Result<()>;
+
+    /// The time of one step for `calls` calls whose caches are full. It spoils every slot, so it is for start-up and
+    /// benchmarks. `calls` is at most `slots()`.
+    fn time_full_step(&mut self, calls: usize) -> Result<std::time::Duration>;
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct CallSetup {
+    pub seed: u32,
+    /// Takes the likeliest token in place of sampling.
+    pub greedy: bool,
+    /// The agent's role, for a checkpoint that takes one.
+    pub prompt: Option<String>,
+}
+
+/// One call's part in a step: the engine fills in the first three fields, and the model the last three.
+#[derive(Clone)]
+pub struct Step {
+    pub slot: usize,
+    pub steering: Steering,
+    /// The caller's frame going in, and the agent's coming out.
+    pub audio: Frame,
+    /// The UTF-8 bytes of the text that goes with the agent's frame; often none. A word starts with a space, and a
+    /// character may be split between steps.
+    pub text: Bytes,
+    /// What the model heard.
+    pub caller_codes: Codes,
+    /// How many steps were really rewound.
+    pub rewound: usize,
+}
+
+impl Default for Step {
+    fn default() -> Self {
+        let (steering, audio, text) = (Steering::default(), [0.0; FRAME_SAMPLES], Bytes::new());
+        Self { slot: 0, steering, audio, text, caller_codes: [0; CODEBOOKS], rewound: 0 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Steering {
+    /// The frame was lost whole. The encoder still runs on its concealed audio, but the model hears silence tokens.
+    pub caller_lost: bool,
+    /// Forces text padding and silence tokens on the agent.
+    pub silence_agent: bool,
+    /// Before this step, takes back the agent's last so many frames, and replays them with the agent silent and the
+    /// caller as heard.
+    pub rewind: usize,
+}
