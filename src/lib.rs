@@ -1,4 +1,11 @@
 //! Answers phone calls with Moshi, Kyutai's full-duplex speech model. `docs/architecture.md` is the map.
 
+pub mod audio;
 pub mod backend;
+pub mod call;
+pub mod carrier;
+pub mod cli;
 pub mod engine;
+pub mod model;
+pub mod server;
+pub mod turn;

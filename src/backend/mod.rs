@@ -1,8 +1,11 @@
 //! Runs a [`Program`] on a device. Back ends know ops, not Moshi.
 
+pub mod cache;
+pub mod cpu;
 pub mod cuda;
 pub mod program;
 pub mod row;
+pub mod target;
 pub mod weights;
 
 use anyhow::Result;
@@ -27,6 +30,9 @@ pub trait Backend: Send {
 
     /// Gives slot `to` all the state of slot `from`.
     fn copy_slot(&mut self, from: usize, to: usize) -> Result<()>;
+
+    /// Fills the first `slots` slots with finite noise, so that a step at any position can be timed on realistic data.
+    fn scramble_slots(&mut self, slots: usize) -> Result<()>;
 
     /// Runs `rows` several times, and says where the time goes.
     fn profile(&mut self, rows: &[Row]) -> Result<Profile>;

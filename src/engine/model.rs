@@ -1,7 +1,11 @@
 //! What the engine needs of a speech model: whole steps, never tensors.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use bytes::Bytes;
+
+use crate::backend::Profile;
 
 pub const SAMPLE_RATE: usize = 24_000;
 /// 80 ms.
@@ -13,6 +17,12 @@ pub type Frame = [f32; FRAME_SAMPLES];
 pub type Codes = [u16; CODEBOOKS];
 
 pub trait Model: Send {
+    /// The model, its precision and its device, in words.
+    fn describe(&self) -> String;
+
+    /// Whether it takes turns. The line test does not, so it gets no barge-in.
+    fn converses(&self) -> bool;
+
     /// How many calls its memory holds.
     fn slots(&self) -> usize;
 
@@ -33,7 +43,10 @@ pub trait Model: Send {
 
     /// The time of one step for `calls` calls whose caches are full. It spoils every slot, so it is for start-up and
     /// benchmarks. `calls` is at most `slots()`.
-    fn time_full_step(&mut self, calls: usize) -> Result<std::time::Duration>;
+    fn time_full_step(&mut self, calls: usize) -> Result<Duration>;
+
+    /// Where the time of such a step goes. `calls` is at most `max_batch()`.
+    fn profile_full_step(&mut self, calls: usize) -> Result<Profile>;
 }
 
 #[derive(Clone, Debug, Default)]
@@ -43,6 +56,8 @@ pub struct CallSetup {
     pub greedy: bool,
     /// The agent's role, for a checkpoint that takes one.
     pub prompt: Option<String>,
+    /// For benchmarks: starts with caches full of noise, as costly as those of a long call.
+    pub full_caches: bool,
 }
 
 /// One call's part in a step: the engine fills in the first three fields, and the model the last three.

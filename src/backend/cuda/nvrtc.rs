@@ -1,0 +1,1 @@
+//! Compiles kernels at start-up, and keeps the result on disk.

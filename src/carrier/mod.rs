@@ -1,0 +1,1 @@
+//! Turns each carrier's wire protocol into one vocabulary of events.

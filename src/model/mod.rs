@@ -1,0 +1,1 @@
+//! Moshi and Mimi, written once as a program.

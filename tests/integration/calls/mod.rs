@@ -1,0 +1,1 @@
+//! Whole calls, simulated and over sockets.

@@ -1,0 +1,1 @@
+//! Loading checkpoints, and matching Kyutai's traces.
