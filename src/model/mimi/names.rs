@@ -1,0 +1,63 @@
+//! Mimi's tensors under either set of names: Kyutai's own, or those of the `transformers` library.
+
+use anyhow::Result;
+
+use super::{HEAD_WIDTH, WIDTH};
+use crate::model::seeded;
+use crate::model::tensors::Tensors;
+
+/// From Kyutai's names, in order.
+const TRANSFORMERS_NAMES: [(&str, &str); 18] = [
+    (".model.", ".layers."),
+    (".convtr.convtr.convtr.", ".conv."),
+    (".convtr.convtr.", ".conv."),
+    (".conv.conv.conv.", ".conv."),
+    (".conv.conv.", ".conv."),
+    (".transformer.layers.", ".layers."),
+    ("norm1", "input_layernorm"),
+    ("norm2", "post_attention_layernorm"),
+    ("linear", "mlp.fc"),
+    ("layer_scale_1", "self_attn_layer_scale"),
+    ("layer_scale_2", "mlp_layer_scale"),
+    ("out_proj.", "o_proj."),
+    ("rvq_first", "semantic_residual_vector_quantizer"),
+    ("rvq_rest", "acoustic_residual_vector_quantizer"),
+    (".vq.layers.", ".layers."),
+    ("_codebook", "codebook"),
+    ("embedding_sum", "embed_sum"),
+    ("in_proj_weight", "{}_proj.weight"),
+];
+
+pub enum MimiWeights {
+    Kyutai(Tensors),
+    Transformers(Tensors),
+    Seeded,
+}
+
+impl MimiWeights {
+    pub fn of(tensors: Tensors) -> Self {
+        if tensors.has("downsample.conv.weight") { Self::Transformers(tensors) } else { Self::Kyutai(tensors) }
+    }
+
+    /// The tensor that Kyutai's file has under `name`.
+    pub(super) fn read(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
+        match self {
+            Self::Kyutai(tensors) => tensors.floats(name, shape),
+            Self::Seeded => Ok(seeded::mimi_tensor(name, shape)),
+            Self::Transformers(tensors) => {
+                let name = TRANSFORMERS_NAMES.iter().fold(name.to_owned(), |name, (from, to)| name.replace(from, to));
+                if !name.contains("{}") {
+                    return tensors.floats(&name, shape);
+                }
+                let part = |letter| tensors.floats(&name.replace("{}", letter), &[WIDTH, WIDTH]);
+                Ok([pair_adjacent(&part("q")?), pair_adjacent(&part("k")?), part("v")?].concat())
+            }
+        }
+    }
+}
+
+/// Reorders each head's rows from rotary pairs `(i, i + HEAD_WIDTH / 2)` to `(2i, 2i + 1)`.
+fn pair_adjacent(matrix: &[f32]) -> Vec<f32> {
+    let source = |row: usize| row - row % HEAD_WIDTH + row % HEAD_WIDTH / 2 + row % 2 * (HEAD_WIDTH / 2);
+    (0..WIDTH).flat_map(|row| &matrix[source(row) * WIDTH..][..WIDTH]).copied().collect()
+}

@@ -1,0 +1,128 @@
+//! What `--model` names, and the files behind it.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use super::config::Config;
+use super::hub;
+use super::tensors::Tensors;
+use super::tokenizer::Tokenizer;
+
+const DEMO_CONFIG: &str = include_str!("../../models/receptionist/config.json");
+const DEMO_TOKENIZER: &[u8] = include_bytes!("../../models/receptionist/tokenizer.model");
+static DEMO_WEIGHTS: &[u8] = include_bytes!("../../models/receptionist/model.safetensors.zst");
+
+/// Mimi, as each Moshi repository names it.
+const BUNDLED_MIMI: &str = "tokenizer-e351c8d8-checkpoint125.safetensors";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// The receptionist: a small scripted model with Moshi's architecture, built into the binary.
+    Demo,
+    /// Mimi there and back, with no language model.
+    Echo,
+    /// The 7B's shapes with made-up weights.
+    Seeded7b,
+    Folder(PathBuf),
+    /// A Hugging Face id.
+    Hub(String),
+}
+
+/// A language model's files.
+pub(super) struct Checkpoint {
+    pub config: Config,
+    pub tokenizer: Tokenizer,
+    pub tensors: Tensors,
+}
+
+impl FromStr for Source {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let is_name = |part: &str| {
+            part.starts_with(|first: char| first.is_ascii_alphanumeric())
+                && part.chars().all(|character| character.is_ascii_alphanumeric() || "-_.".contains(character))
+        };
+        Ok(match text {
+            "demo" => Self::Demo,
+            "echo" => Self::Echo,
+            "seeded-7b" => Self::Seeded7b,
+            _ if Path::new(text).is_dir() => Self::Folder(text.into()),
+            _ if Path::new(text).is_file() => bail!("the model {text} is a file; name the folder that holds it"),
+            _ if text.split_once('/').is_some_and(|(owner, name)| is_name(owner) && is_name(name)) => {
+                Self::Hub(text.into())
+            }
+            _ => bail!("there is no model `{text}`; give a folder, a Hugging Face id, demo, echo or seeded-7b"),
+        })
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Demo => write!(formatter, "demo (a small scripted model with Moshi's architecture)"),
+            Self::Echo => write!(formatter, "echo (Mimi there and back)"),
+            Self::Seeded7b => write!(formatter, "seeded-7b (Moshi's shapes, made-up weights)"),
+            Self::Folder(path) => write!(formatter, "{}", path.display()),
+            Self::Hub(id) => write!(formatter, "{id}"),
+        }
+    }
+}
+
+impl Source {
+    pub(super) fn checkpoint(&self) -> Result<Checkpoint> {
+        ensure!(*self != Self::Echo, "echo has no language model; choose another --model");
+        let config = self.config()?;
+        if *self == Self::Demo {
+            let tensors = Tensors::parse("the demo model".into(), zstd::decode_all(DEMO_WEIGHTS)?.into())?;
+            return Ok(Checkpoint { config, tokenizer: Tokenizer::parse(DEMO_TOKENIZER)?, tensors });
+        }
+        // The small file comes first, so that a repository of some other kind costs no long download.
+        let path = self.require(&config.tokenizer_name)?;
+        let tokenizer = (std::fs::read(&path).map_err(Into::into).and_then(|file| Tokenizer::parse(&file)))
+            .map_err(|error| anyhow!("{} is not a SentencePiece model ({error}); fetch it again", path.display()))?;
+        ensure!(
+            tokenizer.vocabulary() <= config.text_card,
+            "{} has {} pieces but `text_card` is {}; use the checkpoint's own tokenizer and config.json",
+            path.display(),
+            tokenizer.vocabulary(),
+            config.text_card
+        );
+        let tensors = Tensors::map(&self.require(&config.moshi_name)?)?;
+        Ok(Checkpoint { config, tokenizer, tensors })
+    }
+
+    /// The model's own Mimi, or else `kyutai/mimi`.
+    pub(super) fn mimi(&self) -> Result<Tensors> {
+        let own = match self.config()?.mimi_name {
+            Some(name) if name != BUNDLED_MIMI => Some(self.require(&name)?),
+            _ => self.find(BUNDLED_MIMI)?,
+        };
+        Tensors::map(&own.map_or_else(|| Self::Hub("kyutai/mimi".into()).require("model.safetensors"), Ok)?)
+    }
+
+    fn config(&self) -> Result<Config> {
+        match self.find("config.json")? {
+            Some(path) => (std::fs::read_to_string(&path).map_err(Into::into).and_then(|text| Config::parse(&text)))
+                .with_context(|| format!("cannot use {}", path.display())),
+            None if *self == Self::Demo => Config::parse(DEMO_CONFIG),
+            None => Ok(Config::default()),
+        }
+    }
+
+    fn find(&self, file: &str) -> Result<Option<PathBuf>> {
+        match self {
+            Self::Folder(folder) => Ok(Some(folder.join(file)).filter(|path| path.exists())),
+            Self::Hub(id) => hub::fetch(id, file),
+            Self::Demo | Self::Echo | Self::Seeded7b => Ok(None),
+        }
+    }
+
+    fn require(&self, file: &str) -> Result<PathBuf> {
+        let missing = || format!("{self} has no {file}; use a Moshi checkpoint in Kyutai's PyTorch layout");
+        self.find(file)?.with_context(missing)
+    }
+}

@@ -1,0 +1,122 @@
+//! A safetensors file, whose tensors are checked against the shapes that the reader expects.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::path::Path;
+use std::sync::Mutex;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use bytes::Bytes;
+use safetensors::tensor::{Metadata, TensorInfo};
+use safetensors::{Dtype, SafeTensors};
+use sha2::{Digest, Sha256};
+
+use super::dense::{Dense, Float};
+
+pub struct Tensors {
+    /// The file, for messages.
+    pub origin: String,
+    metadata: Metadata,
+    data: Bytes,
+    /// When the file was last written, in words.
+    version: String,
+    unread: Mutex<BTreeSet<String>>,
+}
+
+impl Tensors {
+    pub fn map(path: &Path) -> Result<Self> {
+        let cannot_read = || format!("cannot read {}", path.display());
+        let file = File::open(path).with_context(cannot_read)?;
+        // SAFETY: sound unless the file is rewritten in place while it is mapped. The hub's cache and ours replace
+        // files by renaming, and docs/models.md asks the same of a model folder.
+        let map = unsafe { memmap2::Mmap::map(&file) }.with_context(cannot_read)?;
+        let version = format!("{:?}", file.metadata()?.modified().ok());
+        Ok(Self { version, ..Self::parse(path.display().to_string(), Bytes::from_owner(map))? })
+    }
+
+    pub fn parse(origin: String, file: Bytes) -> Result<Self> {
+        let (header_bytes, metadata) = SafeTensors::read_metadata(&file).map_err(|error| {
+            anyhow!("{origin} is truncated or is not a safetensors file ({error}); delete it and fetch it again")
+        })?;
+        let (data, unread) = (file.slice(size_of::<u64>() + header_bytes..), metadata.offset_keys());
+        Ok(Self { origin, metadata, data, version: String::new(), unread: Mutex::new(unread.into_iter().collect()) })
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.metadata.info(name).is_some()
+    }
+
+    pub fn shape(&self, name: &str) -> Result<&[usize]> {
+        Ok(&self.info(name)?.shape)
+    }
+
+    /// The size along one axis.
+    pub fn size(&self, name: &str, axis: usize) -> Result<usize> {
+        let shape = self.shape(name)?;
+        let size = shape.get(axis).copied().filter(|&size| size > 0);
+        size.with_context(|| format!("`{name}` in {} has the wrong shape {shape:?}; export it again", self.origin))
+    }
+
+    pub fn bytes(&self, name: &str) -> Result<Bytes> {
+        let (start, end) = self.info(name)?.data_offsets;
+        self.unread.lock().expect("no holder panics").remove(name);
+        Ok(self.data.slice(start..end))
+    }
+
+    /// A tensor of floats, as a matrix whose rows are its first axis.
+    pub fn dense(&self, name: &str, shape: &[usize]) -> Result<Dense> {
+        let float = match self.checked(name, shape)? {
+            Dtype::BF16 => Float::Bf16,
+            Dtype::F16 => Float::F16,
+            Dtype::F32 => Float::F32,
+            other => bail!("`{name}` in {} holds {other:?}; use the unquantised (bf16) checkpoint", self.origin),
+        };
+        Ok(Dense::new(shape[0], shape[1..].iter().product(), float, self.bytes(name)?))
+    }
+
+    pub fn floats(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
+        Ok(self.dense(name, shape)?.values())
+    }
+
+    /// A tensor of tokens, each at most `largest`.
+    pub fn tokens(&self, name: &str, shape: &[usize], largest: usize) -> Result<Vec<i32>> {
+        ensure!(self.checked(name, shape)? == Dtype::I64, "`{name}` in {} must hold int64", self.origin);
+        let tokens = bytemuck::pod_collect_to_vec::<u8, i64>(&self.bytes(name)?);
+        let in_range = tokens.iter().all(|token| (0..=largest as i64).contains(token));
+        ensure!(in_range, "`{name}` in {} holds a value outside 0 to {largest}", self.origin);
+        Ok(tokens.into_iter().map(|token| token as i32).collect())
+    }
+
+    /// The tensors that nothing has asked for.
+    pub fn unread(&self) -> Vec<String> {
+        self.unread.lock().expect("no holder panics").iter().cloned().collect()
+    }
+
+    /// Tells this file from others without reading it all: its time of writing, and the start of every tensor.
+    pub fn fingerprint(&self) -> Result<Sha256> {
+        let mut hash = Sha256::new_with_prefix(&self.version);
+        for name in self.metadata.offset_keys() {
+            let TensorInfo { shape, data_offsets: (start, end), .. } = self.info(&name)?;
+            hash.update(format!("{name}{shape:?}"));
+            hash.update(&self.data[*start..(*end).min(start + (64 << 10))]);
+        }
+        Ok(hash)
+    }
+
+    fn info(&self, name: &str) -> Result<&TensorInfo> {
+        let origin = &self.origin;
+        let missing = || format!("{origin} has no tensor `{name}`; check that it is the right file for this model");
+        self.metadata.info(name).with_context(missing)
+    }
+
+    fn checked(&self, name: &str, shape: &[usize]) -> Result<Dtype> {
+        let info = self.info(name)?;
+        ensure!(
+            info.shape == shape,
+            "`{name}` in {} has the shape {:?}, not {shape:?}; check that the file and config.json belong together",
+            self.origin,
+            info.shape
+        );
+        Ok(info.dtype)
+    }
+}
