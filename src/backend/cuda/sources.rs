@@ -5,4 +5,23 @@ macro_rules! embed {
 }
 
 /// Each file's name and text.
-pub const FILES: &[(&str, &str)] = embed!["ptx.cuh", "scalars.cuh",];
+pub const FILES: &[(&str, &str)] = embed![
+    "attend.cu",
+    "attend_steps.cu",
+    "attend_steps.cuh",
+    "embed.cu",
+    "embed.cuh",
+    "fused.cu",
+    "linear.cu",
+    "linear.cuh",
+    "linear_input.cuh",
+    "ptx.cuh",
+    "remember.cu",
+    "ring.cuh",
+    "row.cuh",
+    "sample.cu",
+    "sample.cuh",
+    "scalars.cuh",
+    "warp.cuh",
+    "weights.cuh",
+];

@@ -1,0 +1,7 @@
+#include "attend_steps.cuh"
+
+KERNEL(128, 1) attend_steps(AttendStepsArguments op) {
+  let_next_kernel_start();
+  wait_for_earlier_kernels();
+  attend_all_steps(op);
+}

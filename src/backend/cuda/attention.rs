@@ -1,0 +1,169 @@
+//! Launches `remember.cu` and `attend.cu`, over rings laid out as `ring.cuh` describes.
+
+use std::f64::consts::TAU;
+
+use anyhow::{Result, ensure};
+use bytemuck::{Pod, Zeroable};
+
+use super::call::{Call, Setting, WARP, knob};
+use super::device::{Address, Device, Properties};
+use super::memory::{Batch, SlotLayout, State, View, upload_new};
+use crate::backend::program::{CacheFormat, Ring};
+
+/// Room for `WarpMemory` in `attend.cu`.
+const WARP_MEMORY_BYTES: usize = 1280;
+/// A launch that reads no more than this asks for all of it at once, while the kernels before it finish.
+const PREFETCH_BYTES: usize = 32 << 20;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct RingArguments {
+    batch: Batch,
+    qkv: View,
+    state: State,
+    turns: Address,
+    heads: u32,
+    tokens: u32,
+    window: u32,
+    tiles: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct AttendArguments {
+    ring: RingArguments,
+    output: View,
+    partials: Address,
+    arrivals: Address,
+    warp_bytes: u32,
+    prefetch: u32,
+}
+
+/// Where the splits of a window meet. All rings share it, as they run one after another.
+#[derive(Clone, Copy)]
+pub struct Meeting {
+    partials: Address,
+    arrivals: Address,
+}
+
+impl Meeting {
+    pub fn allocate(device: &mut dyn Device, rings: &[Ring], max_rows: usize) -> Result<Self> {
+        let (mut heads, mut partial_bytes) = (1, 16);
+        for (ring, rows) in rings.iter().flat_map(|ring| (1..=max_rows).map(move |rows| (ring, rows))) {
+            let queries = rows * ring.tokens * ring.heads;
+            let splits = Split::choose(ring, rows, device.properties()).blocks;
+            heads = heads.max(queries);
+            // `Softmax` in `attend.cu`.
+            partial_bytes = partial_bytes.max(queries * splits * (ring.head_width + 4) * size_of::<f32>());
+        }
+        Ok(Self { partials: device.allocate(partial_bytes)?, arrivals: upload_new(device, &vec![0u32; heads])? })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct PlacedRing {
+    ring: Ring,
+    offset: usize,
+    turns: Address,
+    meeting: Meeting,
+}
+
+impl PlacedRing {
+    pub fn place(device: &mut dyn Device, ring: Ring, meeting: Meeting, slot: &mut SlotLayout) -> Result<Self> {
+        let width = ring.head_width;
+        ensure!(width == 64 || width == 128, "the kernels take heads of 64 or 128, and this model's are {width} wide");
+        let turns: Vec<u32> = (0..width / 2)
+            .map(|pair| ring.rotary_base.powf(-2.0 * pair as f64 / width as f64) / TAU * (1u64 << 32) as f64)
+            .map(|turns| turns.round() as u32)
+            .collect();
+        let offset = slot.reserve(ring.heads * stored_tiles(&ring) * tile_entries(&ring) * entry_bytes(&ring));
+        Ok(Self { ring, offset, turns: upload_new(device, &turns)?, meeting })
+    }
+
+    /// What attention reads for a row at this position.
+    pub fn bytes_read(&self, position: usize) -> usize {
+        let ring = &self.ring;
+        ring.heads * ring.window.min((position + 1) * ring.tokens) * entry_bytes(ring)
+    }
+
+    pub fn remember(&self, setting: Setting, qkv: View) -> Call {
+        let grid = [self.ring.heads, setting.rows() * self.ring.tokens, 1];
+        self.specialise(Call::new("remember", grid, 2 * WARP, &self.arguments(setting, qkv)))
+    }
+
+    pub fn attend(&self, setting: Setting, qkv: View, output: View) -> Call {
+        let Split { blocks, warps, warp_tiles } = Split::choose(&self.ring, setting.rows(), setting.device);
+        let warp_bytes = WARP_MEMORY_BYTES + warp_tiles * tile_entries(&self.ring).max(WARP) * 2 * size_of::<f32>();
+        let arguments = AttendArguments {
+            ring: self.arguments(setting, qkv),
+            output,
+            partials: self.meeting.partials,
+            arrivals: self.meeting.arrivals,
+            warp_bytes: warp_bytes as u32,
+            prefetch: (setting.rows() * self.bytes_read(self.ring.window) <= knob("PREFETCH", PREFETCH_BYTES)).into(),
+        };
+        let grid = [blocks, self.ring.heads, setting.rows() * self.ring.tokens];
+        self.specialise(Call::new("attend", grid, warps * WARP, &arguments))
+            .define("THREADS", warps * WARP)
+            .define("RESIDENT_BLOCKS", (knob("ATTEND_RESIDENT", RESIDENT_WARPS) / warps).max(1))
+            .define("WARP_MEMORY_BYTES", WARP_MEMORY_BYTES)
+            .shared_bytes(warps * warp_bytes)
+    }
+
+    fn specialise(&self, call: Call) -> Call {
+        call.define("FORMAT", format!("{:?}", self.ring.format)).define("HEAD_WIDTH", self.ring.head_width)
+    }
+
+    fn arguments(&self, setting: Setting, qkv: View) -> RingArguments {
+        RingArguments {
+            batch: setting.batch,
+            qkv,
+            state: setting.state.offset(self.offset),
+            turns: self.turns,
+            heads: self.ring.heads as u32,
+            tokens: self.ring.tokens as u32,
+            window: self.ring.window as u32,
+            tiles: stored_tiles(&self.ring) as u32,
+        }
+    }
+}
+
+/// Warps on a multiprocessor, each with a tile in its registers.
+const RESIDENT_WARPS: usize = 16;
+
+/// How one query's window is shared out.
+struct Split {
+    blocks: usize,
+    warps: usize,
+    warp_tiles: usize,
+}
+
+impl Split {
+    fn choose(ring: &Ring, rows: usize, device: &Properties) -> Self {
+        // A window that starts inside a tile touches one more.
+        let tiles = (ring.window - 1).div_ceil(tile_entries(ring)) + 1;
+        if tiles <= 20 {
+            let warps = tiles.div_ceil(knob("SMALL_TILES", 2));
+            return Self { blocks: 1, warps, warp_tiles: tiles.div_ceil(warps) };
+        }
+        let warps = knob("ATTEND_WARPS", 4);
+        let all_tiles = tiles * rows * ring.tokens * ring.heads;
+        let wanted = (all_tiles / (device.multiprocessors * RESIDENT_WARPS * 3)).clamp(2, 12);
+        let blocks = tiles.div_ceil(warps * knob("WARP_TILES", wanted));
+        Self { blocks, warps, warp_tiles: tiles.div_ceil(blocks).div_ceil(warps) }
+    }
+}
+
+fn tile_entries(ring: &Ring) -> usize {
+    256 / ring.format.bits()
+}
+
+fn stored_tiles(ring: &Ring) -> usize {
+    ring.entries().div_ceil(tile_entries(ring))
+}
+
+/// A key and a value, with their scales.
+fn entry_bytes(ring: &Ring) -> usize {
+    let scaled = matches!(ring.format, CacheFormat::Int4 | CacheFormat::Int8);
+    2 * (ring.head_width * ring.format.bits() / 8 + if scaled { size_of::<f32>() } else { 0 })
+}
