@@ -15,7 +15,7 @@ pub const FILES: &[(&str, &str)] = embed![
     "linear.cu",
     "linear.cuh",
     "linear_input.cuh",
-    "ptx.cuh",
+    "primitives.cu", "ptx.cuh",
     "remember.cu",
     "ring.cuh",
     "row.cuh",

@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
 use moshi_bridge::backend::cuda::device::KernelSource;
+use moshi_bridge::backend::cuda::nvrtc;
 use sha2::{Digest, Sha256};
 
 use super::Edit;
@@ -30,10 +31,8 @@ pub static RUNTIME: LazyLock<PathBuf> = LazyLock::new(|| {
 
 pub fn kernel(source: &KernelSource, architecture: u32, edit: Option<Edit>) -> Result<PathBuf> {
     let name = source.name;
-    let defines: String = source.defines.iter().map(|(name, value)| format!("#define {name} {value}\n")).collect();
-    let main = format!(
-        "#define __CUDA_ARCH__ {architecture}0\n#include \"ptx.cuh\"\n{defines}#include \"{name}.cu\"\nEMULATE({name})\n"
-    );
+    let variant = nvrtc::main_file(source);
+    let main = format!("#define __CUDA_ARCH__ {architecture}0\n#include \"ptx.cuh\"\n{variant}EMULATE({name})\n");
     let mut flags = vec![RUNTIME.to_str().context("the build folder's name is not UTF-8")?];
     flags.extend(KERNEL_FLAGS.split(' '));
     build(name, &main, &flags, edit)

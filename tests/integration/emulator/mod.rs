@@ -6,7 +6,9 @@
 
 mod compile;
 mod hostility;
+mod primitives;
 mod runtime;
+mod toolchain;
 
 use std::time::{Duration, Instant};
 
