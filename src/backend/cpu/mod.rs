@@ -1,9 +1,73 @@
-//! The CPU back end.
+//! The CPU back end: it runs the demo, and is the reference for the CUDA kernels.
+//!
+//! Weights stay as narrow as they came and activations stay `f32`, so results are within `f32` rounding of the ops'
+//! definitions. On one processor, a row's results are the same to the bit in any batch and on any number of threads.
 
-use anyhow::Result;
+mod activation;
+mod attend;
+mod batch;
+mod interpreter;
+mod linear;
+mod memory;
+mod panels;
+mod plan;
+mod pool;
+mod product;
+mod ring;
+mod simd;
+mod tokens;
 
+use std::num::NonZero;
+
+use anyhow::{Context, Result};
+
+use self::interpreter::Interpreter;
 use super::{Backend, Capacity, Program};
 
-pub fn open(_program: Program, _wanted: Capacity) -> Result<Box<dyn Backend>> {
-    anyhow::bail!("the CPU back end is not built yet")
+/// Beyond this many threads, a step is bound by memory and by handing out work.
+const MAX_THREADS: usize = 32;
+
+/// Uses the widest instructions and the cores that this process has.
+pub fn open(program: Program, wanted: Capacity) -> Result<Box<dyn Backend>> {
+    let threads = std::thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS);
+    let widest = Instructions::available().next().context("the portable instructions run anywhere")?;
+    widest.open(program, wanted, threads)
+}
+
+/// A set of vector instructions that this processor has.
+#[derive(Clone, Copy)]
+pub struct Instructions(Set);
+
+#[derive(Clone, Copy)]
+enum Set {
+    #[cfg(target_arch = "x86_64")]
+    Avx512(simd::Avx512),
+    #[cfg(target_arch = "x86_64")]
+    Avx2(simd::Avx2),
+    Portable,
+}
+
+impl Instructions {
+    /// The widest comes first.
+    pub fn available() -> impl Iterator<Item = Self> {
+        let sets = [
+            #[cfg(target_arch = "x86_64")]
+            simd::Avx512::detect().map(Set::Avx512),
+            #[cfg(target_arch = "x86_64")]
+            simd::Avx2::detect().map(Set::Avx2),
+            Some(Set::Portable),
+        ];
+        sets.into_iter().flatten().map(Self)
+    }
+
+    pub fn open(self, program: Program, wanted: Capacity, threads: usize) -> Result<Box<dyn Backend>> {
+        let (plan, pool) = (plan::Plan::new(program, wanted)?, pool::Pool::new(threads)?);
+        Ok(match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Set::Avx512(simd) => Box::new(Interpreter::new(simd, plan, pool)),
+            #[cfg(target_arch = "x86_64")]
+            Set::Avx2(simd) => Box::new(Interpreter::new(simd, plan, pool)),
+            Set::Portable => Box::new(Interpreter::new(simd::Portable, plan, pool)),
+        })
+    }
 }

@@ -1,0 +1,97 @@
+//! Memory that costs nothing until it is touched, and that threads write in disjoint parts.
+
+use std::marker::PhantomData;
+
+use anyhow::{Context, Result};
+use bytemuck::Pod;
+use memmap2::{MmapMut, MmapOptions, MmapRaw};
+
+/// Zeroed pages, which the system commits on first use.
+pub fn pages(bytes: usize) -> Result<MmapMut> {
+    (MmapOptions::new().len(bytes).no_reserve_swap().map_anon())
+        .with_context(|| format!("cannot reserve {} MB of memory; free some, or lower --max-calls", bytes / 1_000_000))
+}
+
+/// Pages for data that is read from end to end.
+pub fn streamed_pages(bytes: usize) -> Result<MmapMut> {
+    let pages = pages(bytes)?;
+    // Only a hint: small pages work too, with more TLB misses.
+    #[cfg(target_os = "linux")]
+    let _ = pages.advise(memmap2::Advice::HugePage);
+    Ok(pages)
+}
+
+/// The bytes that this process can still use without swapping or passing its container's limit.
+pub fn available() -> usize {
+    let text = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
+    let line = text.lines().find_map(|line| line.strip_prefix("MemAvailable:"));
+    line.and_then(|line| line.trim_end_matches("kB").trim().parse::<usize>().ok()).map_or(usize::MAX, |kb| kb * 1024)
+}
+
+/// Equal lines of `T`: one for each row of a batch, or for each slot.
+pub struct Grid<T> {
+    pages: MmapRaw,
+    lines: usize,
+    width: usize,
+    element: PhantomData<T>,
+}
+
+impl<T: Pod> Grid<T> {
+    pub fn new(lines: usize, width: usize) -> Result<Self> {
+        let pages = pages(lines.saturating_mul(width).saturating_mul(size_of::<T>()))?.into();
+        Ok(Self { pages, lines, width, element: PhantomData })
+    }
+
+    pub fn line_bytes(&self) -> usize {
+        self.width * size_of::<T>()
+    }
+
+    /// Starts again with so many lines of zeros.
+    pub fn reset(&mut self, lines: usize) -> Result<()> {
+        *self = Self::new(lines, self.width)?;
+        Ok(())
+    }
+
+    /// # Safety
+    /// Nothing may write these elements while the result lives.
+    #[inline(always)]
+    pub unsafe fn part(&self, line: usize, start: usize, len: usize) -> &[T] {
+        // SAFETY: `locate` checks the bounds, and the caller rules out writers.
+        unsafe { &*self.locate(line, start, len) }
+    }
+
+    /// # Safety
+    /// Nothing else may read or write these elements while the result lives.
+    #[inline(always)]
+    #[expect(clippy::mut_from_ref, reason = "threads share the grid and write disjoint parts")]
+    pub unsafe fn part_mut(&self, line: usize, start: usize, len: usize) -> &mut [T] {
+        // SAFETY: `locate` checks the bounds, and the caller rules out other users.
+        unsafe { &mut *self.locate(line, start, len) }
+    }
+
+    pub fn line(&mut self, line: usize) -> &mut [T] {
+        // SAFETY: the whole grid is borrowed exclusively.
+        unsafe { self.part_mut(line, 0, self.width) }
+    }
+
+    pub fn copy_line(&mut self, from: usize, to: usize) {
+        /// A page's worth. Equal pieces are skipped, so that what neither line has used stays uncommitted.
+        const PIECE: usize = 4096;
+        if from == to {
+            return;
+        }
+        // SAFETY: the grid is borrowed exclusively, and the lines differ.
+        let (from, to) = unsafe { (self.part(from, 0, self.width), self.part_mut(to, 0, self.width)) };
+        let (from, to): (&[u8], &mut [u8]) = (bytemuck::cast_slice(from), bytemuck::cast_slice_mut(to));
+        for (from, to) in from.chunks(PIECE).zip(to.chunks_mut(PIECE)).filter(|(from, to)| from != to) {
+            to.copy_from_slice(from);
+        }
+    }
+
+    #[inline(always)]
+    fn locate(&self, line: usize, start: usize, len: usize) -> *mut [T] {
+        assert!(line < self.lines && start <= self.width && len <= self.width - start, "a part lies inside its grid");
+        let first = self.pages.as_mut_ptr().cast::<T>().wrapping_add(line * self.width + start);
+        std::ptr::slice_from_raw_parts_mut(first, len)
+    }
+}
