@@ -1,1 +1,9 @@
 //! The CPU back end against the ops' definitions.
+
+pub mod allocations;
+mod attention;
+mod definition;
+mod linear;
+mod rig;
+mod slots;
+mod tokens;
