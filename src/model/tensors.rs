@@ -25,13 +25,9 @@ pub struct Tensors {
 
 impl Tensors {
     pub fn map(path: &Path) -> Result<Self> {
-        let cannot_read = || format!("cannot read {}", path.display());
-        let file = File::open(path).with_context(cannot_read)?;
-        // SAFETY: sound unless the file is rewritten in place while it is mapped. The hub's cache and ours replace
-        // files by renaming, and docs/models.md asks the same of a model folder.
-        let map = unsafe { memmap2::Mmap::map(&file) }.with_context(cannot_read)?;
-        let version = format!("{:?}", file.metadata()?.modified().ok());
-        Ok(Self { version, ..Self::parse(path.display().to_string(), Bytes::from_owner(map))? })
+        let file = map_file(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let version = format!("{:?}", path.metadata()?.modified().ok());
+        Ok(Self { version, ..Self::parse(path.display().to_string(), file)? })
     }
 
     pub fn parse(origin: String, file: Bytes) -> Result<Self> {
@@ -119,4 +115,10 @@ impl Tensors {
         );
         Ok(info.dtype)
     }
+}
+
+pub(super) fn map_file(path: &Path) -> std::io::Result<Bytes> {
+    // SAFETY: sound unless the file is rewritten in place while it is mapped. The hub's cache and ours replace files by
+    // renaming, and docs/models.md asks the same of a model folder.
+    Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(&File::open(path)?) }?))
 }

@@ -1,7 +1,9 @@
 //! Measures a model against a trace of Kyutai's implementation, or against itself at bf16.
 
+mod cost;
 mod trace;
 
+pub use cost::{Cost, Divergence, Reference};
 pub use trace::{LanguageMatch, MimiMatch, Trace, relative_error};
 
 use anyhow::Result;

@@ -9,27 +9,27 @@ use crate::model::dense::{Dense, into_bytes};
 
 pub type Group = [f32; GROUP];
 
+/// Around this number, consecutive `f32`s are consecutive integers.
+const ROUNDING_SHIFT: f32 = (3 << 22) as f32;
+
 /// The 16 values that a group's weights may take: `(q - 8) * scale + offset`. Both numbers are exact in bf16.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Grid {
     pub scale: f32,
     pub offset: f32,
 }
 
 impl Grid {
-    #[inline(always)]
     pub fn new(scale: f32, offset: f32) -> Self {
         Self { scale: bf16::from_f32(scale).to_f32(), offset: bf16::from_f32(offset).to_f32() }
     }
 
-    #[inline(always)]
     pub fn between(low: f32, high: f32) -> Self {
         let scale = (high - low) / 15.0;
         Self::new(scale, low + 8.0 * scale)
     }
 
     /// The nearest `q - 8` to each weight.
-    #[inline(always)]
     pub fn levels(self, weights: &Group) -> Group {
         let inverse = if self.scale > 0.0 { 1.0 / self.scale } else { 0.0 };
         let mut levels = [0.0; GROUP];
@@ -40,15 +40,20 @@ impl Grid {
     }
 }
 
+/// What a row's levels stand for.
+pub fn restore(levels: &mut [Group], grids: &[Grid]) {
+    for (levels, grid) in levels.iter_mut().zip(grids) {
+        *levels = levels.map(|level| level * grid.scale + grid.offset);
+    }
+}
+
 /// The least and the greatest weight.
-#[inline(always)]
 pub fn range(weights: &Group) -> (f32, f32) {
     let least = reduce(*weights, |a, b| if a < b { a } else { b });
     (least, reduce(*weights, |a, b| if a > b { a } else { b }))
 }
 
 /// Combines by halves, which the compiler vectorises.
-#[inline(always)]
 pub fn reduce(mut values: Group, combine: impl Fn(f32, f32) -> f32) -> f32 {
     for half in [16, 8, 4, 2, 1] {
         for lane in 0..half {
@@ -59,10 +64,8 @@ pub fn reduce(mut values: Group, combine: impl Fn(f32, f32) -> f32) -> f32 {
 }
 
 /// Rounds a small number by pushing its fraction out of the mantissa: `f32::round` is a call on baseline x86-64.
-#[inline(always)]
 pub fn nearest(value: f32) -> f32 {
-    const SHIFT: f32 = (3 << 22) as f32;
-    value + SHIFT - SHIFT
+    value + ROUNDING_SHIFT - ROUNDING_SHIFT
 }
 
 /// Plain rounding: from each group's least weight to its greatest at 4 bits, and symmetric by row at 8.
@@ -105,7 +108,7 @@ pub fn round_to_range(weights: &mut [Group], grids: &mut [Grid]) {
 pub fn int4(dense: &Dense, round: impl Fn(usize, &mut [Group], &mut [Grid]) + Sync) -> Matrix {
     let Dense { rows, columns, .. } = *dense;
     let (mut values, mut groups) = (vec![0u8; rows * columns / 2], vec![[bf16::ZERO; 2]; rows * columns / GROUP]);
-    let scratch = (vec![[0.0; GROUP]; columns / GROUP], vec![Grid::new(0.0, 0.0); columns / GROUP]);
+    let scratch = (vec![[0.0; GROUP]; columns / GROUP], vec![Grid::default(); columns / GROUP]);
     let packed = values.par_chunks_mut(columns / 2).zip(groups.par_chunks_mut(columns / GROUP));
     packed.enumerate().for_each_with(scratch, |(weights, grids), (row, (values, groups))| {
         dense.read_row(row, weights.as_flattened_mut());
@@ -133,7 +136,6 @@ fn int8_row(weights: &[f32], values: &mut [i8]) -> f32 {
 }
 
 /// The low byte of the nearest integer, by the trick of [`nearest`].
-#[inline(always)]
 fn low_byte(value: f32) -> u8 {
-    (value + (3 << 22) as f32).to_bits() as u8
+    (value + ROUNDING_SHIFT).to_bits() as u8
 }
