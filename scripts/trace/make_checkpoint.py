@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 from moshi.models import LMModel, loaders
-from safetensors.torch import save_file
 
 State = dict[str, torch.Tensor]
 TOKENIZER = Path(__file__).parents[2] / "models/receptionist/tokenizer.model"
@@ -52,9 +51,23 @@ def stack_steps(state: State) -> None:
             state[stem + whole] = torch.cat([state.pop(name) for name in list(state) if name.startswith(stem + parts)])
 
 
+def write_random(shapes: State, path: Path) -> None:
+    """Writes a safetensors file one tensor at a time, since the library would hold all 15 GB in memory."""
+    entries, end = {}, 0
+    for name, tensor in sorted(shapes.items()):
+        start, end = end, end + 2 * tensor.numel()
+        entries[name] = {"dtype": "BF16", "shape": list(tensor.shape), "data_offsets": [start, end]}
+    header = json.dumps(entries, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    with path.open("wb") as file:
+        file.write(len(header).to_bytes(8, "little") + header)
+        for name in entries:
+            file.write(random_tensor(name, shapes[name].shape).view(torch.int16).numpy().data)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shape", choices=SHAPES, help="wide is two layers at the 7B's widths; 7b needs 17 GB of memory")
+    parser.add_argument("shape", choices=SHAPES, help="wide is two layers at the 7B's widths")
     parser.add_argument("folder", type=Path)
     parser.add_argument("--fine-tuned", action="store_true", help="name the attention weights as today's `moshi` does")
     arguments = parser.parse_args()
@@ -62,11 +75,11 @@ def main() -> None:
     torch.manual_seed(0)
     config = SHAPES[arguments.shape]
     model = LMModel(device="meta", **(loaders._lm_kwargs | config))
-    state = {name: random_tensor(name, tensor.shape) for name, tensor in model.state_dict().items()}
+    state = dict(model.state_dict())
     if not arguments.fine_tuned:
         stack_steps(state)
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    save_file(state, arguments.folder / loaders.MOSHI_NAME)
+    write_random(state, arguments.folder / loaders.MOSHI_NAME)
     shutil.copy(TOKENIZER, arguments.folder / loaders.TEXT_TOKENIZER_NAME)
     if config:
         (arguments.folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")

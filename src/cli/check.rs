@@ -1,12 +1,14 @@
-//! `check`: does this build compute what it should?
+//! `check`: does this build compute what it should, and what does its precision cost?
 
+mod cost;
 mod trace;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 
 use super::model_options::ModelOptions;
+use crate::backend::cuda::parity;
 use crate::backend::target::Target;
 use crate::model::{Blueprint, Runner};
 
@@ -19,10 +21,26 @@ pub struct Arguments {
     /// at the one that --weights and --kv give
     #[arg(long, env = "MOSHI_BRIDGE_TRACE", value_name = "FILE")]
     trace: Option<PathBuf>,
+
+    /// Compares every CUDA kernel with the CPU back end, on each chosen GPU
+    #[arg(long, env = "MOSHI_BRIDGE_KERNELS", conflicts_with = "trace")]
+    kernels: bool,
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    trace::run(&arguments.model, &arguments.trace.context("give --trace")?)
+    let Arguments { model, trace, kernels } = arguments;
+    match trace {
+        Some(path) => trace::run(&model, &path),
+        None if kernels => model.targets()?.into_iter().try_for_each(check_kernels),
+        None => cost::run(&model),
+    }
+}
+
+fn check_kernels(target: Target) -> Result<()> {
+    match target {
+        Target::Gpu(ordinal) => parity::check(ordinal),
+        Target::Cpu => bail!("--kernels compares a GPU with the CPU; give --device cuda"),
+    }
 }
 
 /// A check needs one slot.

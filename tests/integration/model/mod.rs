@@ -1,1 +1,107 @@
-//! Loading checkpoints, and matching Kyutai's traces.
+//! The model against Kyutai's traces, and its promises to the engine. All of it runs on the CPU back end.
+
+mod checkpoints;
+mod isolation;
+mod kyutai;
+mod prompts;
+mod quantiser;
+mod steering;
+mod traces;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use moshi_bridge::backend::target::Target;
+use moshi_bridge::engine::model::{CallSetup, Codes, Model, Steering, Step};
+use moshi_bridge::model::compare::{Trace, relative_error};
+use moshi_bridge::model::tensors::Tensors;
+use moshi_bridge::model::{Blueprint, Logits, Precision, Runner, Source};
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
+
+/// Rounding aside, two computations of one step's logits are equal.
+const ROUNDING: f32 = 1e-4;
+
+fn in_project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+fn trace_path(name: &str) -> PathBuf {
+    in_project(&format!("fixtures/traces/{name}-trace.safetensors"))
+}
+
+fn trace(name: &str) -> Trace {
+    Trace(Tensors::map(&trace_path(name)).unwrap())
+}
+
+fn on_cpu(blueprint: Blueprint, slots: usize) -> Runner {
+    blueprint.open(slots, |program, wanted| Target::Cpu.open(program, wanted)).unwrap()
+}
+
+/// The demo's language model, with no Mimi.
+fn receptionist(precision: Precision, slots: usize) -> Runner {
+    on_cpu(Blueprint::load_language(&Source::Demo, precision).unwrap(), slots)
+}
+
+fn caller() -> Vec<Codes> {
+    trace("receptionist").codes("caller").unwrap()
+}
+
+fn greedy() -> CallSetup {
+    CallSetup { greedy: true, ..CallSetup::default() }
+}
+
+fn step_alone(runner: &mut Runner, slot: usize, caller_codes: Codes, steering: Steering) -> Step {
+    let mut batch = [Step { slot, caller_codes, steering, ..Step::default() }];
+    runner.step(&mut batch).unwrap();
+    batch[0].clone()
+}
+
+fn worst_error(actual: &Logits, expected: &Logits) -> f32 {
+    actual
+        .vectors()
+        .zip(expected.vectors())
+        .map(|(actual, expected)| relative_error(actual, expected))
+        .fold(0.0, f32::max)
+}
+
+/// A tensor's name, type, shape and bytes.
+type Tensor = (String, Dtype, Vec<usize>, Vec<u8>);
+
+/// A safetensors file with its tensors changed.
+fn edited(file: &[u8], edit: impl FnOnce(&mut Vec<Tensor>)) -> Vec<u8> {
+    let own = |(name, view): (String, TensorView)| (name, view.dtype(), view.shape().to_vec(), view.data().to_vec());
+    let mut tensors = SafeTensors::deserialize(file).unwrap().tensors().into_iter().map(own).collect();
+    edit(&mut tensors);
+    let views =
+        tensors.iter().map(|(name, kind, shape, bytes)| (name, TensorView::new(*kind, shape.clone(), bytes).unwrap()));
+    safetensors::serialize(views, None).unwrap()
+}
+
+fn named<'a>(tensors: &'a mut [Tensor], name: &str) -> &'a mut Tensor {
+    tensors.iter_mut().find(|tensor| tensor.0 == name).unwrap()
+}
+
+/// `moshi-bridge check` on the CPU, keeping its quantised weights in `cache`.
+fn check(model: impl AsRef<Path>, cache: &Path) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_moshi-bridge"));
+    command.args(["check", "--device", "cpu", "--model"]).arg(model.as_ref());
+    command.env("MOSHI_BRIDGE_CACHE", cache).env("RUST_BACKTRACE", "0");
+    command
+}
+
+/// Runs a command that must succeed, and returns what it printed.
+fn succeeds(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout).into_owned();
+    assert!(output.status.success(), "{command:?}\n{printed}{}", String::from_utf8_lossy(&output.stderr));
+    printed
+}
+
+/// Runs a command that must fail with one line that holds each of `phrases`.
+fn refuses(command: &mut Command, phrases: &[&str]) {
+    let output = command.env("MOSHI_BRIDGE_LOG", "off").output().unwrap();
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert_eq!((output.status.code(), message.lines().count()), (Some(1), 1), "{message}");
+    assert!(phrases.iter().all(|phrase| message.contains(phrase)), "{message} lacks one of {phrases:?}");
+}

@@ -1,0 +1,209 @@
+//! Model folders and the hub as users meet them, and the store of quantised weights.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+
+use half::bf16;
+use moshi_bridge::backend::program::Op;
+use tempfile::TempDir;
+
+use super::*;
+
+/// The receptionist as an ordinary checkpoint.
+struct Folder(TempDir);
+
+impl Folder {
+    fn new() -> Self {
+        let (folder, source) = (Self(tempfile::tempdir().unwrap()), in_project("models/receptionist"));
+        for name in ["config.json", "tokenizer.model"] {
+            fs::copy(source.join(name), folder.path(name)).unwrap();
+        }
+        let weights = zstd::decode_all(fs::File::open(source.join("model.safetensors.zst")).unwrap()).unwrap();
+        fs::write(folder.path("model.safetensors"), weights).unwrap();
+        folder
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn change(self, name: &str, change: impl FnOnce(Vec<u8>) -> Vec<u8>) -> Self {
+        fs::write(self.path(name), change(fs::read(self.path(name)).unwrap())).unwrap();
+        self
+    }
+
+    fn change_tensors(self, edit: impl FnOnce(&mut Vec<Tensor>)) -> Self {
+        self.change("model.safetensors", |file| edited(&file, edit))
+    }
+
+    fn change_config(self, from: &str, to: &str) -> Self {
+        self.change("config.json", |text| String::from_utf8(text).unwrap().replace(from, to).into_bytes())
+    }
+
+    fn check(&self) -> Command {
+        let mut command = check(self.0.path(), &self.path("cache"));
+        command.args(["--weights", "int4", "--trace"]).arg(trace_path("receptionist"));
+        command
+    }
+
+    fn load(&self) -> Blueprint {
+        Blueprint::load_language(&Source::Folder(self.0.path().into()), Precision::BF16).unwrap()
+    }
+
+    /// The stored layers, in order.
+    fn stored(&self) -> Vec<PathBuf> {
+        let list = |folder: PathBuf| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+        let mut files: Vec<_> = list(self.path("cache/weights")).flat_map(list).collect();
+        files.sort();
+        files
+    }
+}
+
+/// The address of a hub on loopback that gives every request one status.
+pub fn hub_that_answers(status: &'static str) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().map_while(Result::ok) {
+            BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
+            write!(stream, "HTTP/1.1 {status}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n").unwrap();
+        }
+    });
+    address
+}
+
+#[test]
+fn a_damaged_folder_gets_one_line_with_the_cause() {
+    let cut = |file: Vec<u8>| file[..file.len() / 2].to_vec();
+    refuses(&mut Folder::new().change("model.safetensors", cut).check(), &["model.safetensors", "truncated", "again"]);
+    refuses(&mut Folder::new().change("model.safetensors", |_| Vec::new()).check(), &["truncated"]);
+    refuses(&mut Folder::new().change("tokenizer.model", cut).check(), &["tokenizer.model", "again"]);
+    refuses(&mut Folder::new().change("config.json", cut).check(), &["config.json", "not JSON"]);
+    let folder = Folder::new();
+    fs::remove_file(folder.path("model.safetensors")).unwrap();
+    refuses(&mut folder.check(), &["has no model.safetensors"]);
+    refuses(&mut check(folder.path("config.json"), folder.0.path()), &["is a file", "folder"]);
+    refuses(&mut check(folder.path("nowhere"), folder.0.path()), &["there is no model", "demo"]);
+}
+
+#[test]
+fn a_wrong_missing_or_surplus_tensor_is_named() {
+    let name = "transformer.layers.1.self_attn.in_proj_weight";
+    let transposed = Folder::new().change_tensors(|tensors| named(tensors, name).2.reverse());
+    refuses(&mut transposed.check(), &[name, "[256, 768]", "[768, 256]"]);
+    let missing = Folder::new().change_tensors(|tensors| tensors.retain(|tensor| tensor.0 != name));
+    refuses(&mut missing.check(), &["has no tensor", name]);
+    let integers = Folder::new().change_tensors(|tensors| named(tensors, name).1 = Dtype::I16);
+    refuses(&mut integers.check(), &[name, "unquantised"]);
+    let adapter = ("text_linear.lora_A.weight".to_owned(), Dtype::BF16, vec![1, 1], vec![0, 0]);
+    refuses(&mut Folder::new().change_tensors(|tensors| tensors.push(adapter)).check(), &["lora_A", "merge"]);
+}
+
+#[test]
+fn a_config_that_we_would_compute_wrongly_is_refused_by_name() {
+    let cases = [
+        ("\"causal\": true", "\"cross_attention\": true", "`cross_attention`"),
+        ("\"causal\": true", "\"conditioners\": {\"voice\": {}}", "`conditioners`"),
+        ("\"causal\": true", "\"depformer_low_rank_embeddings\": 128", "`depformer_low_rank_embeddings`"),
+        ("\"num_heads\": 2", "\"num_heads\": 0", "`num_heads`"),
+        ("\"num_layers\": 3", "\"num_layers\": 2", "transformer.layers.2"),
+    ];
+    for (from, to, phrase) in cases {
+        refuses(&mut Folder::new().change_config(from, to).check(), &[phrase]);
+    }
+}
+
+#[test]
+fn a_config_with_a_bom_and_crlf_and_weights_in_f32_load() {
+    let widen = |tensors: &mut Vec<Tensor>| {
+        for (_, kind, _, bytes) in tensors {
+            (*kind, *bytes) = (Dtype::F32, bytes.chunks(2).flat_map(|half| [0, 0, half[0], half[1]]).collect());
+        }
+    };
+    let folder = Folder::new().change_config("\n", "\r\n").change_config("{", "\u{feff}{").change_tensors(widen);
+    let matrices = |blueprint: Blueprint| -> Vec<_> {
+        let values = |op: &Op| if let Op::Linear(linear) = op { Some(linear.matrix.values.clone()) } else { None };
+        blueprint.program.ops().filter_map(values).collect()
+    };
+    assert!(matrices(folder.load()) == matrices(Blueprint::load_language(&Source::Demo, Precision::BF16).unwrap()));
+}
+
+#[test]
+fn kyutais_own_checkpoints_refuse_a_prompt() {
+    let folder = Folder::new().change_config("personaplex", "moshi");
+    let error =
+        on_cpu(folder.load(), 1).open(0, &CallSetup { prompt: Some("Be brief.".into()), ..greedy() }).unwrap_err();
+    assert!(error.to_string().contains("takes no prompt"), "{error}");
+}
+
+#[test]
+fn a_gated_model_names_the_token() {
+    let cache = tempfile::tempdir().unwrap();
+    for status in ["401 Unauthorized", "403 Forbidden"] {
+        let mut command = check("nvidia/personaplex-7b-v1", cache.path());
+        command.env("HF_HOME", cache.path()).env_remove("HF_HUB_CACHE").env_remove("HF_TOKEN");
+        refuses(command.env("HF_ENDPOINT", hub_that_answers(status)), &["gated", "HF_TOKEN"]);
+    }
+}
+
+#[test]
+fn quantised_layers_are_reused_mended_and_never_stale() {
+    let folder = Folder::new();
+    let first = succeeds(&mut folder.check());
+    let files = folder.stored();
+    assert_eq!(files.len(), 3);
+    let written_at = |file: &PathBuf| file.metadata().unwrap().modified().unwrap();
+    let (time, whole) = (written_at(&files[0]), fs::read(&files[2]).unwrap());
+
+    fs::write(&files[2], &whole[..1000]).unwrap();
+    assert_eq!(succeeds(&mut folder.check()), first);
+    assert!(written_at(&files[0]) == time && fs::read(&files[2]).unwrap() == whole);
+
+    // Other weights under the same name, size and time, as a container build leaves them.
+    let (model, name) = (folder.path("model.safetensors"), "transformer.layers.0.gating.linear_out.weight");
+    let time = written_at(&model);
+    let folder = folder.change_tensors(|tensors| named(tensors, name).3.rotate_left(2));
+    fs::File::options().write(true).open(&model).unwrap().set_modified(time).unwrap();
+    refuses(&mut folder.check(), &["does not match"]);
+    assert_eq!(folder.stored().len(), 6);
+}
+
+#[test]
+fn a_cache_that_cannot_be_written_only_costs_time() {
+    let folder = Folder::new();
+    fs::write(folder.path("cache"), "a file where the folder should be").unwrap();
+    assert!(succeeds(&mut folder.check()).contains("passed"));
+}
+
+/// Multiplies each bf16 value by two to the power `exponent(row, column)`, which is exact.
+fn rescale((_, _, shape, bytes): &mut Tensor, exponent: impl Fn(usize, usize) -> i32) {
+    let columns = shape[shape.len() - 1];
+    for (index, value) in bytes.as_chunks_mut().0.iter_mut().enumerate() {
+        let factor = 2f32.powi(exponent(index / columns, index % columns));
+        *value = bf16::from_f32(bf16::from_le_bytes(*value).to_f32() * factor).to_le_bytes();
+    }
+}
+
+#[test]
+fn outlier_channels_survive_four_bits() {
+    // The same function, but every eighth input of each matrix is 32 times as large. Plain rounding loses those columns.
+    let outlier = |channel: usize| if channel.is_multiple_of(8) { 5 } else { 0 };
+    let folder = Folder::new().change_tensors(|tensors| {
+        for tensor in tensors.iter_mut().filter(|tensor| tensor.0.starts_with("transformer.")) {
+            let (name, rows) = (tensor.0.clone(), tensor.2[0]);
+            // The value rows and the up rows feed the other two matrices.
+            let first_feeding = if name.contains("in_proj") {
+                rows / 3 * 2
+            } else if name.contains("linear_in") {
+                rows / 2
+            } else {
+                rows
+            };
+            let sign = if name.ends_with("alpha") { 1 } else { -1 };
+            rescale(tensor, |row, column| sign * outlier(column) + row.checked_sub(first_feeding).map_or(0, outlier));
+        }
+    });
+    let printed = succeeds(&mut folder.check());
+    assert!(printed.contains("574 of 574 equal"), "{printed}");
+}

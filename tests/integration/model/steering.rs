@@ -1,0 +1,81 @@
+//! Lost frames, forced silence and rewinding.
+
+use moshi_bridge::backend::program::REWIND_STEPS;
+use moshi_bridge::model::{AgentFrame, SILENCE};
+
+use super::*;
+
+const SILENCED: Steering = Steering { caller_lost: false, silence_agent: true, rewind: 0 };
+
+fn rewinding(rewind: usize) -> Steering {
+    Steering { rewind, ..SILENCED }
+}
+
+#[test]
+fn a_lost_frame_is_heard_as_silence_under_the_usual_delays() {
+    let (caller, mut runner) = (caller(), receptionist(Precision::BF16, 1));
+    runner.open(0, &greedy()).unwrap();
+    let mut heard_at = |index: usize| {
+        step_alone(&mut runner, 0, caller[index], Steering { caller_lost: index == 5, ..Steering::default() });
+        runner.last_tokens(0).unwrap().inputs[9..].iter().map(|&code| code as u16).collect::<Vec<_>>()
+    };
+    let heard: Vec<_> = (0..7).map(&mut heard_at).collect();
+    assert_eq!(heard[5], [&SILENCE[..1], &caller[4][1..]].concat());
+    assert_eq!(heard[6], [&caller[6][..1], &SILENCE[1..]].concat());
+}
+
+#[test]
+fn forced_silence_takes_the_very_next_frame() {
+    let (caller, mut runner) = (caller(), receptionist(Precision::BF16, 1));
+    runner.open(0, &greedy()).unwrap();
+    for (index, &codes) in caller[..30].iter().enumerate() {
+        let step = step_alone(&mut runner, 0, codes, if index < 20 { Steering::default() } else { SILENCED });
+        let frame = runner.last_tokens(0).unwrap().frame();
+        match index {
+            19 => assert_ne!(frame.codes, SILENCE),
+            20.. => assert_eq!((frame, step.text.len()), (AgentFrame::SILENT, 0)),
+            _ => {}
+        }
+    }
+}
+
+#[test]
+fn after_a_rewind_the_model_is_as_if_it_had_been_silent() {
+    let (caller, mut runner) = (caller(), receptionist(Precision::DEFAULT, 2));
+    // The last is after the ring has wrapped, and asks for more than can be had.
+    for (at, asked, rewound) in [(20, 1, 1), (30, 9, 9), (3, 10, 3), (300, 40, REWIND_STEPS)] {
+        (0..2).for_each(|slot| runner.open(slot, &greedy()).unwrap());
+        for (index, &codes) in caller[..at + 5].iter().enumerate() {
+            let foreseen = if (at - rewound..=at).contains(&index) { SILENCED } else { Steering::default() };
+            step_alone(&mut runner, 0, codes, foreseen);
+            let expected = runner.last_logits(0).unwrap();
+            let step =
+                step_alone(&mut runner, 1, codes, if index == at { rewinding(asked) } else { Steering::default() });
+            assert_eq!(step.rewound, if index == at { rewound } else { 0 });
+            let error = worst_error(&runner.last_logits(1).unwrap(), &expected);
+            assert!(index < at || error < ROUNDING, "step {index} of a rewind at {at}: {error}");
+        }
+    }
+}
+
+#[test]
+fn speech_that_was_taken_back_does_not_reach_the_decoder() {
+    let mut runner = on_cpu(Blueprint::load(&Source::Demo, Precision::DEFAULT).unwrap(), 2);
+    let mut sound = |slot, script: &[Steering]| -> Vec<f32> {
+        runner.open(slot, &greedy()).unwrap();
+        let mut batch = [Step::default()];
+        for &steering in script {
+            batch[0] = Step { slot, steering, ..Step::default() };
+            runner.step(&mut batch).unwrap();
+        }
+        batch[0].audio.to_vec()
+    };
+    let talking = |frames| vec![Steering::default(); frames];
+    let cut_at_once = sound(0, &[talking(12), vec![SILENCED]].concat());
+    assert!(cut_at_once.iter().any(|sample| sample.abs() > 1e-3), "the cut is in mid-word");
+    let rewound = sound(1, &[talking(22), vec![rewinding(10)]].concat());
+    assert!(relative_error(&rewound, &cut_at_once) < ROUNDING);
+    // The second rewind covers frames that the first already took back.
+    let rewound_twice = sound(1, &[talking(22), vec![rewinding(6), SILENCED, rewinding(12)]].concat());
+    assert!(relative_error(&rewound_twice, &cut_at_once) < ROUNDING);
+}
