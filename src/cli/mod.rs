@@ -1,14 +1,21 @@
-//! The commands, a file each.
+//! The commands, a file each, and the options that they share.
 
+mod agent_options;
 mod bench;
+mod call;
 pub mod check;
+mod demo;
+mod local_bridge;
 pub mod model_options;
+mod serve;
 mod spread;
+mod twilio_options;
 
 use std::io::IsTerminal;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use tokio::runtime::Runtime;
 use tracing_subscriber::EnvFilter;
 
 #[derive(Parser)]
@@ -20,6 +27,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Starts a bridge with a small scripted model, phones it, and prints the conversation
+    Demo(demo::Arguments),
+    /// Answers phone calls
+    Serve(serve::Arguments),
+    /// Phones a running bridge as Twilio would, speaking WAV files
+    Call(call::Arguments),
     /// Compares a model with a reference trace, or reports what its precision costs
     Check(check::Arguments),
     /// Measures step time and capacity
@@ -27,12 +40,26 @@ enum Command {
 }
 
 pub fn run() -> Result<()> {
-    let cli = Cli::parse();
-    let filter = EnvFilter::try_from_env("MOSHI_BRIDGE_LOG").unwrap_or_else(|_| "warn,moshi_bridge=info".into());
+    let Cli { command } = Cli::parse();
+    // The other commands report on their calls themselves.
+    let calls = if matches!(command, Command::Serve(_)) { "info" } else { "warn" };
+    let usual = format!("warn,moshi_bridge=info,moshi_bridge::server={calls}");
+    let filter = EnvFilter::try_from_env("MOSHI_BRIDGE_LOG").unwrap_or_else(|_| usual.into());
     let colour = std::io::stderr().is_terminal();
     tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(colour).init();
-    match cli.command {
+    match command {
+        Command::Demo(arguments) => demo::run(arguments),
+        Command::Serve(arguments) => block_on(serve::run(arguments)),
+        Command::Call(arguments) => block_on(call::run(arguments)),
         Command::Check(arguments) => check::run(arguments),
         Command::Bench(arguments) => bench::run(arguments),
     }
+}
+
+/// Does not wait for work that was left in the background, such as a download that a signal cut short.
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = Runtime::new()?;
+    let result = runtime.block_on(work);
+    runtime.shutdown_background();
+    result
 }

@@ -1,1 +1,4 @@
-//! Who is speaking. Pure.
+//! Hears who is speaking.
+
+pub mod silero;
+pub mod vad;

@@ -1,6 +1,11 @@
 //! `bench`: how long a step takes, and how many calls fit.
 
+mod bridge;
+mod capacity;
 mod steps;
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -14,24 +19,46 @@ pub struct Arguments {
     /// How many calls; a comma list measures each in turn on one load of the model
     #[arg(long, env = "MOSHI_BRIDGE_CALLS", value_delimiter = ',', value_parser = clap::value_parser!(u16).range(1..))]
     calls: Vec<u16>,
-    /// How long to measure each number of calls [default: 2]
+    /// How long to measure each number of calls [default: 2; 60 with --capacity; 10 with --bridge]
     #[arg(long, env = "MOSHI_BRIDGE_SECONDS", value_parser = clap::value_parser!(u64).range(1..=86_400))]
     seconds: Option<u64>,
     /// Adds each kernel's time and bandwidth to the step times
     #[arg(long, env = "MOSHI_BRIDGE_KERNELS")]
     kernels: bool,
+    /// Times exactly so many steps of each size, in place of --seconds
+    #[arg(long, env = "MOSHI_BRIDGE_STEPS", value_name = "N")]
+    steps: Option<NonZeroUsize>,
+    /// Times the first steps of new calls, in place of steps with full caches
+    #[arg(long, env = "MOSHI_BRIDGE_SHORT_CACHES", conflicts_with = "kernels")]
+    short_caches: bool,
+    /// Finds the most real, paced calls that are served in time, or holds --calls of them
+    #[arg(long, env = "MOSHI_BRIDGE_CAPACITY", conflicts_with_all = ["kernels", "steps", "short_caches"])]
+    capacity: bool,
+    /// Measures the CPU and memory that calls cost apart from the model, on one core
+    #[arg(long, env = "MOSHI_BRIDGE_BRIDGE", conflicts_with_all = ["kernels", "steps", "short_caches", "capacity"])]
+    bridge: bool,
     /// Prints one JSON object a line, one for each number of calls
     #[arg(long, env = "MOSHI_BRIDGE_JSON")]
     json: bool,
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    steps::run(&arguments)
+    if arguments.capacity {
+        capacity::run(&arguments)
+    } else if arguments.bridge {
+        bridge::run(&arguments)
+    } else {
+        steps::run(&arguments)
+    }
 }
 
 impl Arguments {
     fn calls(&self) -> Vec<usize> {
         self.calls.iter().copied().map(usize::from).collect()
+    }
+
+    fn seconds_or(&self, usual: u64) -> Duration {
+        Duration::from_secs(self.seconds.unwrap_or(usual))
     }
 
     /// The model on the first chosen device, with room for every number of calls given, or else for `usual` at most.

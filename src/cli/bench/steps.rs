@@ -1,4 +1,4 @@
-//! Step time by batch size, with full caches.
+//! Step time by batch size.
 
 use std::time::{Duration, Instant};
 
@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::Arguments;
 use crate::backend::Profile;
 use crate::cli::spread::Spread;
-use crate::engine::model::Model;
+use crate::engine::model::{CallSetup, Model, Step};
 
 const USUAL_BATCHES: [usize; 6] = [1, 2, 4, 8, 16, 32];
 const FEWEST_STEPS: usize = 5;
@@ -34,7 +34,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
     let mut profiles = Vec::new();
     for calls in batches {
-        let times = time_steps(model.as_mut(), calls, Duration::from_secs(arguments.seconds.unwrap_or(2)))?;
+        let times = time_steps(model.as_mut(), calls, arguments)?;
         let (steps, step_ms) = (times.len(), Spread::of(times).expect("some steps were timed"));
         // A larger batch is several passes, each like one of the largest size.
         let rows = calls.min(model.max_batch());
@@ -52,12 +52,30 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
-fn time_steps(model: &mut dyn Model, calls: usize, budget: Duration) -> Result<Vec<Duration>> {
+fn time_steps(model: &mut dyn Model, calls: usize, arguments: &Arguments) -> Result<Vec<Duration>> {
+    let mut batch = Vec::new();
+    if arguments.short_caches {
+        (0..calls).try_for_each(|slot| model.open(slot, &CallSetup::default()))?;
+        for slot in 0..calls {
+            while !model.is_ready(slot) {
+                model.prefill(slot)?;
+            }
+            batch.push(Step { slot, ..Step::default() });
+        }
+    }
+    let mut time_one = || {
+        if batch.is_empty() {
+            return model.time_full_step(calls);
+        }
+        let started = Instant::now();
+        model.step(&mut batch).map(|()| started.elapsed())
+    };
     // The first step of a size pays for page faults and for capturing its graph.
-    model.time_full_step(calls)?;
-    let (started, mut times) = (Instant::now(), Vec::new());
-    while times.len() < FEWEST_STEPS || (times.len() < MOST_STEPS && started.elapsed() < budget) {
-        times.push(model.time_full_step(calls)?);
+    time_one()?;
+    let (fewest, most) = arguments.steps.map_or((FEWEST_STEPS, MOST_STEPS), |steps| (steps.get(), steps.get()));
+    let (started, budget, mut times) = (Instant::now(), arguments.seconds_or(2), Vec::new());
+    while times.len() < fewest || (times.len() < most && started.elapsed() < budget) {
+        times.push(time_one()?);
     }
     Ok(times)
 }

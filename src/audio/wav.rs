@@ -1,0 +1,72 @@
+//! WAV files in and out.
+
+use std::fs::File;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use symphonia::core::audio::SampleBuffer;
+use symphonia::core::errors::Error;
+use symphonia::core::formats::FormatReader;
+use symphonia::core::io::{MediaSource, MediaSourceStream};
+use symphonia::default::formats::WavReader;
+
+use super::resample::resample_clip;
+use super::{LINE_RATE, to_pcm16};
+
+const LONGEST_SECONDS: usize = 3600;
+
+/// A file as mono at `rate`, whatever its own rate, sample format and channels.
+pub fn read(path: &Path, rate: usize) -> Result<Vec<f32>> {
+    let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
+    decode(file, rate).with_context(|| format!("cannot use {}; give a PCM, float or G.711 WAV file", path.display()))
+}
+
+pub fn decode(source: impl MediaSource + 'static, rate: usize) -> Result<Vec<f32>> {
+    let stream = MediaSourceStream::new(Box::new(source), Default::default());
+    let mut reader = WavReader::try_new(stream, &Default::default())?;
+    let parameters = &reader.default_track().context("it has no audio")?.codec_params;
+    let own_rate = parameters.sample_rate.unwrap_or(0) as usize;
+    ensure!((4000..=384_000).contains(&own_rate), "its rate of {own_rate} Hz is outside 4 to 384 kHz");
+    let mut decoder = symphonia::default::get_codecs().make(parameters, &Default::default())?;
+    let mut mono = Vec::new();
+    loop {
+        let packet = match reader.next_packet() {
+            Err(Error::IoError(error)) if error.kind() == ErrorKind::UnexpectedEof => break,
+            packet => packet?,
+        };
+        let decoded = decoder.decode(&packet)?;
+        let channels = decoded.spec().channels.count();
+        let mut samples = SampleBuffer::<f32>::new(decoded.capacity() as u64, *decoded.spec());
+        samples.copy_interleaved_ref(decoded);
+        mono.extend(samples.samples().chunks(channels).map(|frame| frame.iter().sum::<f32>() / channels as f32));
+        ensure!(mono.len() <= LONGEST_SECONDS * own_rate, "it is longer than the limit of an hour");
+    }
+    ensure!(!mono.is_empty(), "it has no samples");
+    ensure!(mono.iter().all(|sample| sample.is_finite()), "some of its samples are not numbers");
+    resample_clip(mono, own_rate, rate)
+}
+
+/// Writes the two sides of a call as 16-bit stereo at the line's rate, padding the shorter.
+pub fn write_stereo(path: &Path, left: &[f32], right: &[f32]) -> Result<()> {
+    let sample_format = hound::SampleFormat::Int;
+    let spec = hound::WavSpec { channels: 2, sample_rate: LINE_RATE as u32, bits_per_sample: 16, sample_format };
+    let write = || {
+        let mut writer = hound::WavWriter::create(path, spec)?;
+        for index in 0..left.len().max(right.len()) {
+            for side in [left, right] {
+                writer.write_sample(side.get(index).copied().map_or(0, to_pcm16))?;
+            }
+        }
+        writer.finalize()
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Fails before a call, and not after it, if its recording could not be saved.
+pub fn check_writable(path: &Path) -> Result<()> {
+    ensure!(!path.is_dir(), "{} is a folder; name a file", path.display());
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let probe = if path.exists() { File::options().append(true).open(path) } else { tempfile::tempfile_in(folder) };
+    probe.map(drop).with_context(|| format!("cannot write {}; choose another file", path.display()))
+}

@@ -1,0 +1,70 @@
+//! Everything that a call counts. Each count is also a Prometheus counter.
+
+use std::ops::Index;
+
+macro_rules! counts {
+    ($($variant:ident $name:literal $help:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Count {
+            $(#[doc = $help] $variant,)*
+        }
+
+        impl Count {
+            /// With each one's name and meaning, in the order of the variants.
+            pub const ALL: &[(Self, &str, &str)] = &[$((Self::$variant, $name, $help),)*];
+        }
+    };
+}
+
+counts! {
+    Frames "frames" "Frames of 80 ms that the model answered.",
+    FramesMissed "frames_missed" "Frames answered more than 80 ms after they were complete, or shed unanswered.",
+    FramesLost "frames_lost" "Frames lost whole, which the model heard as silence tokens.",
+    PacketsLost "packets_lost" "Media messages that never arrived, going by their sequence numbers.",
+    PacketsLate "packets_late" "Media messages that arrived after their audio had been made up.",
+    PacketsEarly "packets_early" "Media messages dropped for running over a second ahead of real time.",
+    PacketsReordered "packets_reordered" "Media messages that arrived after a later one.",
+    PacketsDuplicate "packets_duplicate" "Media messages that arrived again.",
+    PacketsConcealed "packets_concealed" "Stretches of 20 ms of the caller's audio that were partly or wholly made up.",
+    SenderPauses "sender_pauses" "Gaps in the caller's timestamps with no message missing: silence suppression.",
+    ClockResets "clock_resets" "Times that the caller's timestamps jumped, ran backwards or stayed late.",
+    Underruns "playout_underruns" "Times that playout ran dry in the middle of the agent's speech.",
+    QuietShed "playout_quiet_shed" "Quiet stretches of 20 ms of the agent's audio dropped to cut delay.",
+    Overflows "playout_overflows" "Stretches of 20 ms of the agent's audio dropped from a full queue.",
+    BacklogClears "playout_backlog_clears" "Times that over a second of audio, stuck at the carrier, was cleared.",
+    MarksLost "marks_lost" "Marks that the carrier did not return within five seconds.",
+    MarksEarly "marks_early" "Marks that returned before their audio could have been played.",
+    BargeIns "barge_ins" "Times that the caller took the floor and the agent was stopped.",
+    Backchannels "backchannels" "Short sounds of the caller's that the agent talked through.",
+    Digits "digits" "Keys that callers pressed.",
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Counts([u64; Count::ALL.len()]);
+
+impl Counts {
+    pub fn add(&mut self, count: Count, amount: u64) {
+        self.0[count as usize] += amount;
+    }
+
+    pub fn bump(&mut self, count: Count) {
+        self.add(count, 1);
+    }
+}
+
+impl Index<Count> for Counts {
+    type Output = u64;
+
+    fn index(&self, count: Count) -> &u64 {
+        &self.0[count as usize]
+    }
+}
+
+impl std::fmt::Display for Counts {
+    /// Those that are not zero.
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let counted = Count::ALL.iter().filter(|(count, ..)| self[*count] > 0);
+        let counted: Vec<_> = counted.map(|(count, name, _)| format!("{name}={}", self[*count])).collect();
+        formatter.write_str(&counted.join(" "))
+    }
+}

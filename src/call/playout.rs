@@ -1,0 +1,201 @@
+//! Paces the agent's audio out to the carrier.
+//!
+//! A carrier queues whatever it is sent, and audio there can no longer be ducked. So packets leave 40 to 80 ms before
+//! they are needed, and get their gain as they leave. Delay is added and taken away only where the agent is quiet.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::counts::{Count, Counts};
+use super::gauge::Gauge;
+use super::ledger::{Ledger, PACKETS_PER_MARK};
+use crate::audio::{PACKET_SAMPLES, PACKET_TIME, Packet, is_quiet};
+use crate::carrier::Command;
+
+/// Sending starts when the carrier has this little left, and stops above `FULL_LEAD`: two packets to a write.
+const LOW_LEAD: Duration = Duration::from_millis(40);
+const FULL_LEAD: Duration = Duration::from_millis(60);
+/// How long before it is needed a reply should come: enough to ride out the shortest wait at a gap.
+const CUSHION: Duration = Duration::from_millis(40);
+const THINNEST_CUSHION: Duration = Duration::from_millis(30);
+/// Slack that went unused for so many frames (2 s) is surplus.
+const SLACK_WINDOW: usize = 25;
+/// The first so many quiet packets may be a stop inside a word, and are kept.
+const QUIET_KEPT: usize = 3;
+/// 800 ms.
+const LONGEST_QUEUE: usize = 40;
+/// A second's surplus at the carrier takes too long to shed in silences.
+const HOPELESS_SURPLUS: i32 = 50;
+
+struct Queued {
+    samples: Packet,
+    /// The position just after it.
+    end: u64,
+}
+
+/// A packet on its way to the caller.
+pub struct Sent {
+    pub plays_at: Duration,
+    pub is_quiet: bool,
+}
+
+pub struct Playout {
+    queue: VecDeque<Queued>,
+    /// The position of the model's next packet.
+    position: u64,
+    quiet_run: usize,
+    /// When the carrier will have played all that it was sent.
+    play_head: Duration,
+    /// How early each recent frame was.
+    slack: VecDeque<Duration>,
+    unmarked: u64,
+    gain: f32,
+    wanted_gain: f32,
+    ledger: Ledger,
+    gauge: Gauge,
+}
+
+impl Default for Playout {
+    fn default() -> Self {
+        Self {
+            queue: VecDeque::new(),
+            position: 0,
+            quiet_run: QUIET_KEPT,
+            play_head: Duration::ZERO,
+            slack: VecDeque::new(),
+            unmarked: 0,
+            gain: 1.0,
+            wanted_gain: 1.0,
+            ledger: Ledger::default(),
+            gauge: Gauge::default(),
+        }
+    }
+}
+
+impl Playout {
+    /// Queues a frame of the agent's, and says when it should start to play.
+    pub fn push(&mut self, now: Duration, frame: &[f32], counts: &mut Counts) -> Duration {
+        counts.add(Count::Underruns, u64::from(self.queue.is_empty() && self.play_head < now && self.quiet_run == 0));
+        if self.gauge.surplus() < 0 {
+            self.gauge.correct(-1, self.play_head);
+            self.play_head = self.play_head.saturating_sub(PACKET_TIME);
+        }
+        if self.quiet_run > 0 && self.slack_at(now) < THINNEST_CUSHION {
+            while self.slack_at(now) < CUSHION {
+                self.queue.push_back(Queued { samples: [0.0; PACKET_SAMPLES], end: self.position });
+            }
+        }
+        let slack = self.slack_at(now);
+        if self.slack.len() == SLACK_WINDOW {
+            self.slack.pop_front();
+        }
+        self.slack.push_back(slack);
+        for samples in frame.as_chunks().0 {
+            self.push_packet(now, samples, counts);
+        }
+        now + slack
+    }
+
+    /// Sends what is due.
+    pub fn send(
+        &mut self,
+        now: Duration,
+        out: &mut VecDeque<Command>,
+        counts: &mut Counts,
+        mut on_sent: impl FnMut(Sent),
+    ) {
+        if self.play_head > now + LOW_LEAD {
+            return;
+        }
+        while let Some(Queued { mut samples, end }) = self.queue.pop_front_if(|_| self.play_head <= now + FULL_LEAD) {
+            let plays_at = self.play_head.max(now);
+            on_sent(Sent { plays_at, is_quiet: is_quiet(&samples) });
+            self.apply_gain(&mut samples);
+            self.play_head = plays_at + PACKET_TIME;
+            self.ledger.sent(now, end, self.play_head);
+            out.push_back(Command::Play(samples));
+            self.unmarked = (self.unmarked + 1) % PACKETS_PER_MARK;
+            if self.unmarked == 0 {
+                out.push_back(Command::Mark(self.ledger.mark(now, counts)));
+            }
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Duration> {
+        (!self.queue.is_empty()).then(|| self.play_head.saturating_sub(LOW_LEAD))
+    }
+
+    pub fn mark_returned(&mut self, now: Duration, number: u64, counts: &mut Counts) {
+        if let Some(due) = self.ledger.returned(now, number, counts) {
+            self.gauge.mark_returned(now, due);
+        }
+    }
+
+    /// Whether so much audio is stuck at the carrier that it is better cleared than waited out.
+    pub fn is_backed_up(&self) -> bool {
+        self.gauge.surplus() > HOPELESS_SURPLUS
+    }
+
+    /// Drops all that has not been played, here and at the carrier.
+    pub fn clear(&mut self, now: Duration, out: &mut VecDeque<Command>) {
+        self.queue.clear();
+        out.push_back(Command::Clear);
+        self.ledger.cleared(self.position);
+        self.gauge.correct(self.gauge.surplus(), now);
+        (self.play_head, self.quiet_run, self.unmarked) = (now, QUIET_KEPT, 0);
+    }
+
+    pub fn set_gain(&mut self, gain: f32) {
+        self.wanted_gain = gain;
+    }
+
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// The position up to which the caller has heard.
+    pub fn heard(&self, now: Duration) -> u64 {
+        self.ledger.heard(now)
+    }
+
+    fn slack_at(&self, now: Duration) -> Duration {
+        self.play_head.saturating_sub(now) + PACKET_TIME * self.queue.len() as u32
+    }
+
+    fn push_packet(&mut self, now: Duration, samples: &Packet, counts: &mut Counts) {
+        self.position += 1;
+        self.quiet_run = if is_quiet(samples) { self.quiet_run + 1 } else { 0 };
+        if self.quiet_run > QUIET_KEPT && self.take_surplus(now) {
+            return counts.bump(Count::QuietShed);
+        }
+        if self.queue.len() >= LONGEST_QUEUE {
+            self.queue.pop_front();
+            counts.bump(Count::Overflows);
+        }
+        self.queue.push_back(Queued { samples: *samples, end: self.position });
+    }
+
+    /// Takes a packet's worth from the surplus at the carrier or here, if there is any.
+    fn take_surplus(&mut self, now: Duration) -> bool {
+        if self.gauge.surplus() > 0 {
+            // The carrier plays its surplus in the time that this packet would have taken.
+            self.play_head = self.play_head.max(now) + PACKET_TIME;
+            self.gauge.correct(1, self.play_head);
+            return true;
+        }
+        let has_surplus = self.slack.iter().all(|&slack| slack >= CUSHION + PACKET_TIME);
+        if has_surplus {
+            self.slack.iter_mut().for_each(|slack| *slack -= PACKET_TIME);
+        }
+        has_surplus
+    }
+
+    /// A change of gain is spread over the packet, so that it does not click.
+    fn apply_gain(&mut self, samples: &mut Packet) {
+        let slope = (self.wanted_gain - self.gain) / PACKET_SAMPLES as f32;
+        for (sample, index) in samples.iter_mut().zip(1_u16..) {
+            *sample *= self.gain + slope * f32::from(index);
+        }
+        self.gain = self.wanted_gain;
+    }
+}

@@ -1,0 +1,112 @@
+//! What calls cost apart from the model: sockets, codecs, resampling and VAD.
+//!
+//! The bridge runs on one thread of this process, beside a fake model that sleeps. The callers are another process, so
+//! this one's CPU time and memory are the bridge's own.
+
+use std::io::Write;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
+use tokio::process::{Child, Command};
+use tokio::time::sleep;
+
+use super::Arguments;
+use crate::cli::call::STAGGER;
+use crate::cli::local_bridge::{CALLER_WAV, LocalBridge, Service};
+use crate::engine::fake::{FakeModel, Manner};
+use crate::engine::model::CallSetup;
+
+const USUAL_CALLS: [usize; 2] = [20, 200];
+/// Like the 7B's step on a large GPU, so that replies come in batches as they would there.
+const PER_PASS: Duration = Duration::from_millis(4);
+const PER_CALL: Duration = Duration::from_micros(200);
+const SETTLE: Duration = Duration::from_secs(1);
+
+#[derive(serde::Serialize)]
+struct Report {
+    calls: usize,
+    /// Of one core.
+    cpu_share: f64,
+    resident_bytes_per_call: u64,
+    #[serde(flatten)]
+    service: Service,
+}
+
+/// What this process has used so far.
+struct Usage {
+    cpu: Duration,
+    resident_bytes: u64,
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let mut loads = if arguments.calls.is_empty() { USUAL_CALLS.into() } else { arguments.calls() };
+    // Freed memory stays resident, so a smaller load after a larger would look as large.
+    loads.sort_unstable();
+    let mut speech = tempfile::NamedTempFile::new()?;
+    speech.write_all(CALLER_WAV)?;
+    if !arguments.json {
+        println!(" calls  of a core  per call  kB per call  p50 ms  p99 ms  max ms  missed");
+    }
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let model = FakeModel::new(Manner::Talk { frames: 50, rest: 25 }, loads[loads.len() - 1]);
+        let bridge =
+            LocalBridge::start(Box::new(model.costing(PER_PASS, PER_CALL)), CallSetup::default(), None).await?;
+        let idle = Usage::now()?;
+        for calls in loads {
+            let report = measure(&bridge, &idle, calls, arguments.seconds_or(10), speech.path()).await?;
+            println!("{}", if arguments.json { serde_json::to_string(&report)? } else { report.row() });
+        }
+        Ok(())
+    })
+}
+
+async fn measure(bridge: &LocalBridge, idle: &Usage, calls: usize, time: Duration, speech: &Path) -> Result<Report> {
+    let ramp = STAGGER * calls as u32 + SETTLE;
+    let mut callers = start_callers(bridge, calls, ramp + time + 2 * SETTLE, speech)?;
+    sleep(ramp).await;
+    let (before, start) = (Usage::now()?, bridge.begin());
+    sleep(time).await;
+    let (service, after) = (bridge.service_since(&start), Usage::now()?);
+    ensure!(callers.wait().await?.success(), "the callers failed; try fewer --calls");
+    let service = service?;
+    let cpu_share = (after.cpu - before.cpu).as_secs_f64() / service.seconds;
+    let resident_bytes_per_call = after.resident_bytes.saturating_sub(idle.resident_bytes) / calls as u64;
+    Ok(Report { calls, cpu_share, resident_bytes_per_call, service })
+}
+
+fn start_callers(bridge: &LocalBridge, calls: usize, length: Duration, speech: &Path) -> Result<Child> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg("call").arg(speech).args(["--url", bridge.server.url().as_str()]);
+    command.args(["--calls", &calls.to_string(), "--seconds", &length.as_secs().to_string()]);
+    // The user's own settings for `call` must not reach these callers.
+    command.env_clear().env("TWILIO_AUTH_TOKEN", &bridge.auth_token).env("TOKIO_WORKER_THREADS", "1");
+    command.stdout(Stdio::null()).kill_on_drop(true).spawn().context("cannot start the callers")
+}
+
+impl Report {
+    fn row(&self) -> String {
+        let (percent, Service { reply_ms, missed_frames, .. }) = (100.0 * self.cpu_share, &self.service);
+        format!(
+            "{:>6} {percent:>9.1}% {:>8.3}% {:>12} {:>7.1} {:>7.1} {:>7.1} {missed_frames:>7}",
+            self.calls,
+            percent / self.calls as f64,
+            self.resident_bytes_per_call / 1000,
+            reply_ms.p50,
+            reply_ms.p99,
+            reply_ms.max,
+        )
+    }
+}
+
+impl Usage {
+    fn now() -> Result<Self> {
+        let (mut system, id) = (System::new(), sysinfo::get_current_pid().map_err(|error| anyhow!(error))?);
+        let wanted = ProcessRefreshKind::nothing().with_cpu().with_memory();
+        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[id]), false, wanted);
+        let process = system.process(id).context("this system does not report a process's CPU time")?;
+        Ok(Self { cpu: Duration::from_millis(process.accumulated_cpu_time()), resident_bytes: process.memory() })
+    }
+}

@@ -1,0 +1,148 @@
+//! `call`: a carrier simulator.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use futures_util::future::try_join_all;
+use url::Url;
+
+use super::twilio_options::{self, TwilioOptions};
+use crate::audio::{LINE_RATE, line_time, wav};
+use crate::carrier::link::Faults;
+use crate::carrier::phone::{Heard, Script};
+use crate::server::dialer::{Dialer, Outcome};
+
+/// The caller stays on after the file ends, to hear the answer.
+const TAIL_SECONDS: usize = 3;
+/// Between one call's start and the next. It shares no factor with a frame, so their phases spread evenly.
+pub const STAGGER: Duration = Duration::from_millis(7);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// What the callers say. Calls take the files in turn
+    #[arg(required = true, value_name = "WAV")]
+    files: Vec<PathBuf>,
+    /// The bridge's public listener
+    #[arg(long, env = "MOSHI_BRIDGE_URL", default_value = "http://127.0.0.1:8080", value_parser = twilio_options::origin)]
+    url: Url,
+    #[command(flatten)]
+    twilio: TwilioOptions,
+    /// How many calls at once [default: one for each file]
+    #[arg(long, env = "MOSHI_BRIDGE_CALLS", value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    calls: Option<u16>,
+    /// How long each call lasts, repeating its file if need be [default: the file, and 3 more]
+    #[arg(long, env = "MOSHI_BRIDGE_SECONDS", value_parser = clap::value_parser!(u64).range(1..=86_400))]
+    seconds: Option<u64>,
+    /// The share of the caller's packets that is lost, in bursts: 0 to 0.5
+    #[arg(long, env = "MOSHI_BRIDGE_LOSS", value_name = "SHARE", default_value_t = 0.0, value_parser = share)]
+    loss: f64,
+    /// Delays each of the caller's packets by up to this long
+    #[arg(long, env = "MOSHI_BRIDGE_JITTER", value_name = "MS", default_value_t = 0)]
+    jitter: u16,
+    /// Seeds the loss and the jitter
+    #[arg(long, env = "MOSHI_BRIDGE_SEED", default_value_t = 0)]
+    seed: u32,
+    /// Records to this WAV file, the caller left and the agent right. Several calls get NAME-1.wav and so on
+    #[arg(long, env = "MOSHI_BRIDGE_OUTPUT", value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Prints one JSON object a line, one for each call
+    #[arg(long, env = "MOSHI_BRIDGE_JSON")]
+    json: bool,
+}
+
+#[derive(serde::Serialize)]
+struct Report {
+    call: usize,
+    outcome: Outcome,
+    played_seconds: f64,
+    speech_seconds: f64,
+    first_speech_seconds: Option<f64>,
+    underruns: usize,
+    clears: usize,
+    deepest_queue_ms: u128,
+}
+
+pub async fn run(arguments: Arguments) -> Result<()> {
+    let scripts = arguments.scripts()?;
+    let secrets = twilio_options::secrets()?.context("TWILIO_AUTH_TOKEN is not set; give it the bridge's own value")?;
+    let dialer = Dialer::new(arguments.url.clone(), arguments.twilio.public_url.clone(), secrets)?;
+    let paths: Vec<_> = (1..=scripts.len()).map(|call| arguments.recording_path(call, scripts.len())).collect();
+    paths.iter().flatten().try_for_each(|path| wav::check_writable(path))?;
+
+    let place = |(script, index): (&Script, u32)| {
+        let (dialer, script) = (dialer.clone(), script.clone());
+        let call = tokio::spawn(async move {
+            tokio::time::sleep(STAGGER * index).await;
+            dialer.call(script).await
+        });
+        async { call.await? }
+    };
+    let results = try_join_all(scripts.iter().zip(0..).map(place)).await?;
+    for (index, (outcome, heard)) in results.iter().enumerate() {
+        let report = Report::new(index + 1, *outcome, heard);
+        println!("{}", if arguments.json { serde_json::to_string(&report)? } else { report.to_string() });
+        if let Some(path) = paths[index].as_ref().filter(|_| *outcome != Outcome::Refused) {
+            wav::write_stereo(path, &scripts[index].spoken(), &heard.recording)?;
+        }
+    }
+    let failed = results.iter().filter(|(outcome, _)| *outcome != Outcome::Completed).count();
+    ensure!(failed == 0, "{failed} of {} calls were refused or dropped; the bridge's log says why", results.len());
+    Ok(())
+}
+
+impl Arguments {
+    fn scripts(&self) -> Result<Vec<Script>> {
+        let read = |path: &PathBuf| -> Result<Arc<[f32]>> {
+            Ok(wav::read(path, LINE_RATE)?.into_iter().chain([0.0; TAIL_SECONDS * LINE_RATE]).collect())
+        };
+        let speeches = self.files.iter().map(read).collect::<Result<Vec<_>>>()?;
+        let script = |(speech, index): (&Arc<[f32]>, u64)| Script {
+            speech: speech.clone(),
+            length: self.seconds.map_or(line_time(speech.len() as u64), Duration::from_secs),
+            faults: Faults { loss: self.loss, jitter: Duration::from_millis(self.jitter.into()), ..Faults::default() },
+            suppress_silence: false,
+            record: self.output.is_some(),
+            seed: u64::from(self.seed) << 32 | index,
+        };
+        Ok(speeches.iter().cycle().zip(0..).take(self.calls.map_or(speeches.len(), usize::from)).map(script).collect())
+    }
+
+    fn recording_path(&self, call: usize, calls: usize) -> Option<PathBuf> {
+        let numbered = |path: &Path| {
+            path.with_file_name(format!("{}-{call}.wav", path.file_stem().unwrap_or_default().to_string_lossy()))
+        };
+        self.output.as_deref().map(|path| if calls == 1 { path.into() } else { numbered(path) })
+    }
+}
+
+impl Report {
+    fn new(call: usize, outcome: Outcome, heard: &Heard) -> Self {
+        Self {
+            call,
+            outcome,
+            played_seconds: heard.played.as_secs_f64(),
+            speech_seconds: heard.speech.as_secs_f64(),
+            first_speech_seconds: heard.first_speech.map(|at| at.as_millis() as f64 / 1e3),
+            underruns: heard.underruns,
+            clears: heard.clears.len(),
+            deepest_queue_ms: heard.deepest_queue.as_millis(),
+        }
+    }
+}
+
+impl std::fmt::Display for Report {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { call, outcome, played_seconds, speech_seconds, underruns, clears, deepest_queue_ms, .. } = self;
+        write!(formatter, "call {call}: {outcome:?}; heard {played_seconds:.1} s, {speech_seconds:.1} s of it sound")?;
+        if let Some(first) = self.first_speech_seconds {
+            write!(formatter, " from {first:.2} s")?;
+        }
+        write!(formatter, "; underruns {underruns}, clears {clears}, deepest queue {deepest_queue_ms} ms")
+    }
+}
+
+fn share(text: &str) -> Result<f64> {
+    text.parse().ok().filter(|share| (0.0..=0.5).contains(share)).context("expected 0 to 0.5, such as 0.05 for 5%")
+}

@@ -1,0 +1,102 @@
+//! `demo`: a whole call on any machine, through the bridge's own Twilio endpoint.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::agent_options::AgentOptions;
+use super::local_bridge::{LocalBridge, Service, caller_speech};
+use super::model_options::ModelOptions;
+use crate::audio::{LINE_RATE, line_time, wav};
+use crate::call::{Count, Line, Record};
+use crate::carrier::phone::{Heard, Script};
+use crate::engine::model::Model;
+use crate::server::dialer::Outcome;
+use crate::turn::vad::Ipu;
+
+/// The caller's runs of speech are printed as one turn if they are closer than this.
+const GAP_BETWEEN_TURNS: Duration = Duration::from_millis(600);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    model: ModelOptions,
+    #[command(flatten)]
+    agent: AgentOptions,
+    /// What the caller says [default: a built-in recording of 46 s]
+    #[arg(long, env = "MOSHI_BRIDGE_CALLER", value_name = "WAV")]
+    caller: Option<PathBuf>,
+    /// The recording, with the caller left and the agent right
+    #[arg(long, env = "MOSHI_BRIDGE_OUTPUT", value_name = "FILE", default_value = "demo.wav")]
+    output: PathBuf,
+}
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    let speech = arguments.caller.as_ref().map_or_else(caller_speech, |path| Ok(wav::read(path, LINE_RATE)?.into()))?;
+    let script = Script { length: line_time(speech.len() as u64), speech, record: true, ..Script::default() };
+    wav::check_writable(&arguments.output)?;
+    let options = arguments.model.or_demo();
+    let mut model = options.load(1)?.swap_remove(0);
+    arguments.agent.check(model.as_mut())?;
+    println!("Model: {}", model.describe());
+    if options.model.as_deref() == Some("demo") {
+        println!("It is a small scripted model with Moshi's architecture: it hears when you speak, not what you say.");
+    }
+    println!("Phoning it over Twilio's protocol, in real time, for {:.0} s.\n", script.length.as_secs_f32());
+
+    let (record, heard, service) = super::block_on(phone(model, &arguments.agent, script.clone()))?;
+    wav::write_stereo(&arguments.output, &script.spoken(), &heard.recording)?;
+    print_conversation(&record, &heard);
+    let Service { frames, missed_frames, reply_ms, mean_step_ms, .. } = service;
+    println!(
+        "\nFrames of 80 ms: {frames} answered, {missed_frames} missed; a step takes {mean_step_ms:.1} ms on average"
+    );
+    println!("Frame complete to reply sent: {reply_ms}");
+    let (barge_ins, backchannels) = (record.counts[Count::BargeIns], record.counts[Count::Backchannels]);
+    println!("Barge-ins: {barge_ins}; backchannels talked through: {backchannels}; underruns: {}", heard.underruns);
+    println!("Recording: {} (caller left, agent right)", arguments.output.display());
+    Ok(())
+}
+
+async fn phone(model: Box<dyn Model>, agent: &AgentOptions, script: Script) -> Result<(Record, Heard, Service)> {
+    let bridge = LocalBridge::start(model, agent.setup(), agent.seed).await?;
+    let (mut records, start) = (bridge.server.records(), bridge.begin());
+    let progress =
+        ProgressBar::new_spinner().with_style(ProgressStyle::with_template("{spinner} on the call: {elapsed}")?);
+    progress.enable_steady_tick(Duration::from_millis(250));
+    let result = bridge.dialer.call(script).await;
+    progress.finish_and_clear();
+    let (outcome, heard) = result?;
+    ensure!(outcome == Outcome::Completed, "the bridge did not see the call through; its log above says why");
+    Ok((records.recv().await?.as_ref().clone(), heard, bridge.service_since(&start)?))
+}
+
+fn print_conversation(record: &Record, heard: &Heard) {
+    let turns = caller_turns(&record.caller);
+    let caller = turns.iter().map(|turn| {
+        let clear = heard.clears.iter().find(|&&at| (turn.start..turn.end() + GAP_BETWEEN_TURNS).contains(&at));
+        let stop = clear.map(|&at| format!("; the agent is stopped after {} ms", (at - turn.start).as_millis()));
+        (turn.start, format!("caller  (speaks for {:.1} s{})", turn.length.as_secs_f32(), stop.unwrap_or_default()))
+    });
+    let agent =
+        record.agent.iter().filter(|line| !line.heard.is_empty()).map(|line| (line.start, agent_row(line, &turns)));
+    let mut rows: Vec<_> = caller.chain(agent).collect();
+    rows.sort();
+    for (at, text) in rows {
+        println!("{:5.1} s  {text}", at.as_secs_f32());
+    }
+}
+
+fn agent_row(line: &Line, turns: &[Ipu]) -> String {
+    let answered = turns.iter().rfind(|turn| turn.start < line.start);
+    let gap = answered.and_then(|turn| line.start.checked_sub(turn.end())).filter(|gap| gap.as_secs() < 2);
+    let gap = gap.map(|gap| format!("[after {} ms] ", gap.as_millis())).unwrap_or_default();
+    format!("agent   {gap}{}{}", line.heard, if line.interrupted { " [interrupted]" } else { "" })
+}
+
+fn caller_turns(runs: &[Ipu]) -> Vec<Ipu> {
+    let turns = runs.chunk_by(|run, next| next.start < run.end() + GAP_BETWEEN_TURNS);
+    turns.map(|runs| Ipu { start: runs[0].start, length: runs[runs.len() - 1].end() - runs[0].start }).collect()
+}

@@ -1,0 +1,224 @@
+//! Chooses a device's next work. It touches no model and reads no clock.
+//!
+//! Every waiting frame goes into the next step, oldest first, and nothing waits to fill a batch. Prompts go in a chunk
+//! at a time, between steps, and only when the frames that wait can afford it.
+
+use std::time::Duration;
+
+use super::admission::{LATEST_REPLY, StepCost};
+use super::model::{CallSetup, Step};
+
+/// A device that takes longer than this over one piece of work is stuck.
+pub const STUCK_AFTER: Duration = Duration::from_secs(10);
+
+/// The generation keeps a late result from reaching the slot's next caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SlotId {
+    pub index: usize,
+    generation: u64,
+}
+
+#[derive(Debug)]
+pub enum Work {
+    Open(SlotId, CallSetup),
+    Prefill(SlotId),
+    /// Step the batch.
+    Step,
+    Stop,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Free,
+    Prefilling,
+    Ready,
+    Failed,
+}
+
+/// The device is lost, or the model would not start this call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Failure;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Exchange {
+    Empty,
+    Waiting { since: Duration },
+    Replied,
+}
+
+struct Slot {
+    id: SlotId,
+    phase: Phase,
+    /// Until the model has been told of the call.
+    setup: Option<CallSetup>,
+    exchange: Exchange,
+    step: Box<Step>,
+}
+
+/// The frames of one step, in space that is allocated once.
+pub struct Batch {
+    steps: Vec<Step>,
+    /// With the time since which each has waited.
+    members: Vec<(Duration, SlotId)>,
+}
+
+impl Batch {
+    pub fn new(most: usize) -> Self {
+        Self { steps: vec![Step::default(); most], members: Vec::with_capacity(most) }
+    }
+
+    pub fn steps(&mut self) -> &mut [Step] {
+        &mut self.steps[..self.members.len()]
+    }
+
+    pub fn members(&self) -> &[(Duration, SlotId)] {
+        &self.members
+    }
+}
+
+pub struct Scheduler {
+    slots: Vec<Slot>,
+    /// Scratch space for the frames that wait.
+    waiting: Vec<(Duration, SlotId)>,
+    cost: StepCost,
+    /// What the next chunk of a prompt is expected to take.
+    chunk_cost: Duration,
+    just_prefilled: bool,
+    admitted: u64,
+    busy_since: Option<Duration>,
+    stopped: bool,
+}
+
+impl Scheduler {
+    pub fn new(slots: usize, cost: StepCost) -> Self {
+        let slot = |index| Slot {
+            id: SlotId { index, generation: 0 },
+            phase: Phase::Free,
+            setup: None,
+            exchange: Exchange::Empty,
+            step: Box::default(),
+        };
+        Self {
+            slots: (0..slots).map(slot).collect(),
+            waiting: Vec::with_capacity(slots),
+            chunk_cost: cost.of(1),
+            cost,
+            just_prefilled: false,
+            admitted: 0,
+            busy_since: None,
+            stopped: false,
+        }
+    }
+
+    pub fn admit(&mut self, setup: &CallSetup) -> Option<SlotId> {
+        let slot = self.slots.iter_mut().find(|slot| slot.phase == Phase::Free).filter(|_| !self.stopped)?;
+        self.admitted += 1;
+        (slot.id.generation, slot.phase, slot.setup) = (self.admitted, Phase::Prefilling, Some(setup.clone()));
+        Some(slot.id)
+    }
+
+    pub fn release(&mut self, id: SlotId) {
+        if let Some(slot) = self.live(id) {
+            (slot.phase, slot.setup, slot.exchange) = (Phase::Free, None, Exchange::Empty);
+        }
+    }
+
+    pub fn submit(&mut self, id: SlotId, step: &Step, since: Duration) {
+        if let Some(slot) = self.live(id) {
+            (slot.step.slot, slot.step.steering, slot.step.audio) = (id.index, step.steering, step.audio);
+            slot.exchange = Exchange::Waiting { since };
+        }
+    }
+
+    pub fn is_ready(&self, id: SlotId) -> Result<bool, Failure> {
+        let slot = &self.slots[id.index];
+        if self.stopped || slot.id != id || slot.phase == Phase::Failed {
+            return Err(Failure);
+        }
+        Ok(slot.phase == Phase::Ready)
+    }
+
+    pub fn take_reply(&mut self, id: SlotId, step: &mut Step) -> Result<bool, Failure> {
+        self.is_ready(id)?;
+        let slot = &mut self.slots[id.index];
+        let replied = slot.exchange == Exchange::Replied;
+        if replied {
+            std::mem::swap(step, &mut slot.step);
+            slot.exchange = Exchange::Empty;
+        }
+        Ok(replied)
+    }
+
+    /// What a free device should do now. Report the result with `stepped` or `prepared`.
+    pub fn next(&mut self, now: Duration, batch: &mut Batch) -> Option<Work> {
+        self.waiting.clear();
+        self.waiting.extend(self.slots.iter().filter_map(|slot| match (slot.phase, slot.exchange) {
+            (Phase::Ready, Exchange::Waiting { since }) => Some((since, slot.id)),
+            _ => None,
+        }));
+        self.waiting.sort_unstable();
+        let work = if self.stopped { Some(Work::Stop) } else { self.prefill(now).or_else(|| self.fill(batch)) };
+        self.just_prefilled = matches!(work, Some(Work::Open(..) | Work::Prefill(_)));
+        self.busy_since = work.is_some().then_some(now);
+        work
+    }
+
+    pub fn stepped(&mut self, batch: &mut Batch) {
+        for ((_, id), step) in batch.members.iter().zip(&mut batch.steps) {
+            if let Some(slot) = self.live(*id) {
+                std::mem::swap(step, &mut slot.step);
+                slot.exchange = Exchange::Replied;
+            }
+        }
+    }
+
+    pub fn prepared(&mut self, id: SlotId, phase: Phase, took: Duration) {
+        // Opening is far quicker than a chunk, and must not make the next chunk look cheap.
+        self.chunk_cost = took.max(self.chunk_cost.mul_f64(0.9));
+        if let Some(slot) = self.live(id) {
+            slot.phase = phase;
+        }
+    }
+
+    pub fn stop(&mut self) {
+        self.stopped = true;
+    }
+
+    pub fn is_working(&self, now: Duration) -> bool {
+        !self.stopped && self.busy_since.is_none_or(|since| now < since + STUCK_AFTER)
+    }
+
+    pub fn slots_in_use(&self) -> usize {
+        self.slots.iter().filter(|slot| slot.phase != Phase::Free).count()
+    }
+
+    fn live(&mut self, id: SlotId) -> Option<&mut Slot> {
+        Some(&mut self.slots[id.index]).filter(|slot| slot.id == id && slot.phase != Phase::Free)
+    }
+
+    /// The next piece of the earliest call's prompt, if the frames that wait would still be in time after it.
+    fn prefill(&mut self, now: Duration) -> Option<Work> {
+        let unready = self.slots.iter_mut().filter(|slot| slot.phase == Phase::Prefilling);
+        let slot = unready.min_by_key(|slot| slot.id.generation)?;
+        if let Some((oldest, _)) = self.waiting.first() {
+            let replied = now + self.chunk_cost + self.cost.of(self.waiting.len());
+            if self.just_prefilled || replied > *oldest + LATEST_REPLY {
+                // One freak chunk must not keep new calls out of a busy device for ever.
+                self.chunk_cost = self.chunk_cost.mul_f64(0.995);
+                return None;
+            }
+        }
+        Some(slot.setup.take().map_or(Work::Prefill(slot.id), |setup| Work::Open(slot.id, setup)))
+    }
+
+    fn fill(&mut self, batch: &mut Batch) -> Option<Work> {
+        batch.members.clear();
+        for (&(since, id), step) in self.waiting.iter().zip(&mut batch.steps) {
+            let slot = &mut self.slots[id.index];
+            std::mem::swap(step, &mut slot.step);
+            slot.exchange = Exchange::Empty;
+            batch.members.push((since, id));
+        }
+        (!batch.members.is_empty()).then_some(Work::Step)
+    }
+}

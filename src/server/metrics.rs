@@ -1,0 +1,119 @@
+//! The Prometheus metrics. Every label has a fixed set of values.
+
+use anyhow::Result;
+use prometheus::core::Collector;
+use prometheus::{
+    Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
+};
+
+use crate::call::{CallEnd, Count, Counts};
+use crate::engine::{Engine, frame_buckets};
+
+const CARRIERS: [&str; 1] = [super::twilio::CARRIER];
+
+/// Why a request did not become a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    Unsigned,
+    BadTicket,
+    Malformed,
+    NoStart,
+    Full,
+    NotReady,
+    Draining,
+}
+
+impl Refusal {
+    /// In the order of the variants.
+    const LABELS: [&str; 7] = ["unsigned", "bad_ticket", "malformed", "no_start", "full", "not_ready", "draining"];
+
+    pub fn label(self) -> &'static str {
+        Self::LABELS[self as usize]
+    }
+}
+
+pub struct Metrics {
+    registry: Registry,
+    pub calls_active: IntGauge,
+    pub reservations_lapsed: IntCounter,
+    pub reply: Histogram,
+    calls_ended: IntCounterVec,
+    refusals: IntCounterVec,
+    counts: Vec<IntCounter>,
+    slots: IntGaugeVec,
+    slots_in_use: IntGaugeVec,
+    device_up: IntGaugeVec,
+}
+
+impl Metrics {
+    pub fn new() -> Result<Self> {
+        let registry = Registry::new_custom(Some("moshi_bridge".into()), None)?;
+        let counter = |name: &str, help: &str| added(&registry, IntCounter::new(format!("{name}_total"), help)?);
+        let by_device =
+            |name: &str, help: &str| added(&registry, IntGaugeVec::new(Opts::new(name, help), &["device"])?);
+        let by_reason = |name: &str, help: &str, reasons: &[&str]| {
+            let counters = IntCounterVec::new(Opts::new(name, help), &["carrier", "reason"])?;
+            // A series that appears only at its first event would hide that event from `rate`.
+            for carrier in CARRIERS {
+                reasons.iter().for_each(|reason| counters.with_label_values(&[carrier, reason]).reset());
+            }
+            added(&registry, counters)
+        };
+        let reply = HistogramOpts::new("reply_seconds", "From a complete frame to its reply being sent.");
+        #[cfg(target_os = "linux")]
+        registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
+        Ok(Self {
+            calls_active: added(&registry, IntGauge::new("calls_active", "Calls in progress.")?)?,
+            reservations_lapsed: counter("reservations_lapsed", "Slots held for a stream that did not come in time.")?,
+            reply: added(&registry, Histogram::with_opts(reply.buckets(frame_buckets()))?)?,
+            calls_ended: by_reason("calls_ended_total", "Calls that ended.", &CallEnd::ALL.map(|(_, label)| label))?,
+            refusals: by_reason("refusals_total", "Requests that did not become a call.", &Refusal::LABELS)?,
+            counts: Count::ALL.iter().map(|(_, name, help)| counter(name, help)).collect::<Result<_>>()?,
+            slots: by_device("slots", "The most calls that a device takes.")?,
+            slots_in_use: by_device("slots_in_use", "Slots held by calls, and for calls about to start.")?,
+            device_up: by_device("device_up", "1 unless the device is lost or stuck in a step.")?,
+            registry,
+        })
+    }
+
+    pub fn watch(&self, engine: &Engine) -> Result<()> {
+        engine.timings().all().into_iter().try_for_each(|timing| added(&self.registry, timing.clone()).map(drop))
+    }
+
+    pub fn refused(&self, carrier: &str, refusal: Refusal) {
+        self.refusals.with_label_values(&[carrier, refusal.label()]).inc();
+    }
+
+    pub fn ended(&self, carrier: &str, end: CallEnd) {
+        self.calls_ended.with_label_values(&[carrier, end.label()]).inc();
+    }
+
+    /// Adds what a call has counted since `published`, and brings that up to date.
+    pub fn publish(&self, counts: &Counts, published: &mut Counts) {
+        for ((count, ..), counter) in Count::ALL.iter().zip(&self.counts) {
+            if counts[*count] > published[*count] {
+                counter.inc_by(counts[*count] - published[*count]);
+            }
+        }
+        published.clone_from(counts);
+    }
+
+    pub fn total(&self, count: Count) -> u64 {
+        self.counts[count as usize].get()
+    }
+
+    pub fn render(&self, engines: &[Engine]) -> String {
+        for (device, engine) in engines.iter().enumerate() {
+            let device = [device.to_string()];
+            self.slots.with_label_values(&device).set(engine.slots() as i64);
+            self.slots_in_use.with_label_values(&device).set(engine.slots_in_use() as i64);
+            self.device_up.with_label_values(&device).set(engine.is_working().into());
+        }
+        TextEncoder::new().encode_to_string(&self.registry.gather()).expect("gathered families are never empty")
+    }
+}
+
+fn added<C: Collector + Clone + 'static>(registry: &Registry, collector: C) -> Result<C> {
+    registry.register(Box::new(collector.clone()))?;
+    Ok(collector)
+}
