@@ -1,6 +1,7 @@
 //! Silero's voice activity model at 8 kHz, run by tract.
 
 use std::cell::RefCell;
+use std::mem::ManuallyDrop;
 use std::sync::{Arc, LazyLock};
 
 use tract_onnx::pb::{TensorProto, tensor_proto::DataType};
@@ -17,8 +18,10 @@ const STATE_SHAPE: [usize; 3] = [2, 1, 128];
 static PLAN: LazyLock<Arc<TypedSimplePlan>> = LazyLock::new(|| plan().expect("the embedded model loads"));
 
 thread_local! {
-    /// Scratch space only: a call's memory is the state tensor that it passes in.
-    static RUNNER: RefCell<TypedSimpleState> = RefCell::new(PLAN.spawn().expect("the embedded model runs"));
+    /// Scratch space only: a call's memory is the state tensor that it passes in. It is never dropped, because its
+    /// destructor uses tract's own thread-locals, which may have gone first.
+    static RUNNER: RefCell<ManuallyDrop<TypedSimpleState>> =
+        RefCell::new(ManuallyDrop::new(PLAN.spawn().expect("the embedded model runs")));
 }
 
 /// One stream's memory.
