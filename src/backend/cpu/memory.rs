@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use anyhow::{Context, Result};
 use bytemuck::Pod;
 use memmap2::{MmapMut, MmapOptions, MmapRaw};
+use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 /// Zeroed pages, which the system commits on first use.
 pub fn pages(bytes: usize) -> Result<MmapMut> {
@@ -23,9 +24,11 @@ pub fn streamed_pages(bytes: usize) -> Result<MmapMut> {
 
 /// The bytes that this process can still use without swapping or passing its container's limit.
 pub fn available() -> usize {
-    let text = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
-    let line = text.lines().find_map(|line| line.strip_prefix("MemAvailable:"));
-    line.and_then(|line| line.trim_end_matches("kB").trim().parse::<usize>().ok()).map_or(usize::MAX, |kb| kb * 1024)
+    let system =
+        System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()));
+    // A container's own count of free memory leaves out the file cache, which the system gives back when asked.
+    let in_container = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory.saturating_sub(limits.rss));
+    usize::try_from(system.available_memory().min(in_container)).unwrap_or(usize::MAX)
 }
 
 /// Equal lines of `T`: one for each row of a batch, or for each slot.
