@@ -75,7 +75,8 @@ __attribute__((always_inline)) inline void check(Use use, const void* address, s
 #define HOOKS(prefix, bytes)                                                               \
   EXPORT void prefix##read##bytes(void* address) { check(READ, address, bytes, CALLER); } \
   EXPORT void prefix##write##bytes(void* address) { check(WRITE, address, bytes, CALLER); }
-#define HOOKS_OF_EVERY_SIZE(prefix) HOOKS(prefix, 1) HOOKS(prefix, 2) HOOKS(prefix, 4) HOOKS(prefix, 8) HOOKS(prefix, 16)
+#define HOOKS_OF_EVERY_SIZE(prefix) \
+  HOOKS(prefix, 1) HOOKS(prefix, 2) HOOKS(prefix, 4) HOOKS(prefix, 8) HOOKS(prefix, 16)
 HOOKS_OF_EVERY_SIZE(__tsan_)
 HOOKS_OF_EVERY_SIZE(__tsan_unaligned_)
 

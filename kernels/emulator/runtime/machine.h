@@ -129,7 +129,8 @@ class Machine {
     u32 bit = warp.bit(*running.thread);
     if (!warp.meeting) warp.instruction = instruction, warp.line = line;
     if (warp.instruction != instruction || warp.line != line)
-      fail(nullptr, "divergent warp: %s at line %d meets %s at line %d", instruction, line, warp.instruction, warp.line);
+      fail(nullptr, "divergent warp: %s at line %d meets %s at line %d", instruction, line, warp.instruction,
+           warp.line);
     warp.meeting |= bit;
     if (warp.meeting != ALL_LANES) return suspend();
     complete();
@@ -207,8 +208,9 @@ class Machine {
     for (int axis = 0; axis < 3; number /= launch.grid[axis++]) block.index[axis] = number % launch.grid[axis];
     block.barrier_line = 0;
     std::memset(block.shared.start, POISON, launch.shared_bytes);
-    block.warps.resize(launch.threads / WARP);
-    for (size_t i = 0; i < block.warps.size(); i++) block.warps[i] = &start_warp(slot * block.warps.size() + i, i * WARP);
+    size_t count = launch.threads / WARP;
+    block.warps.resize(count);
+    for (size_t i = 0; i < count; i++) block.warps[i] = &start_warp(slot * count + i, i * WARP);
     return block;
   }
 

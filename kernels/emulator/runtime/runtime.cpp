@@ -25,7 +25,7 @@ u32 emulator_shuffle(u32 value, u32 source_lane, int line) {
 }
 
 template <class Format>
-__attribute__((always_inline)) inline Registers mma(const char* name, Registers c, Registers a, u32 b0, u32 b1, int line) {
+Registers mma(const char* name, Registers c, Registers a, u32 b0, u32 b1, int line) {
   Tiles& tiles = running.thread->warp->tiles;
   u32 lane = running.thread->lane;
   tiles.put(lane, c, a, b0, b1);

@@ -90,7 +90,7 @@ pub fn compare(recording: &[u8], expected: &[u8]) -> Result<()> {
 const EDGES: [f32; 16] =
     [0.0, -0.0, 0.5, 1.5, -2.5, 257.0, 259.0, 2049.0, 2051.0, 65519.0, 65520.0, -3e9, 3.4e38, 3e-8, -6e-5, 1e-39];
 
-/// bf16 pairs whose product, 259, is a tie that only the tiny addend breaks; and a subnormal product beside an overflow.
+/// bf16 pairs whose product, 259, is a tie that only the tiny addend breaks; then a subnormal and an overflow.
 const HARD_FMAS: [[u32; 3]; 2] = [[0x40e0_40e0, 0x4214_4214, 0x0d80_8d80], [0x7f00_0123, 0x4100_3c55, 0x0000_0001]];
 
 /// The same on every run and machine, since a recording is kept.
