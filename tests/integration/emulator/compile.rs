@@ -39,7 +39,7 @@ pub fn kernel(source: &KernelSource, architecture: u32, edit: Option<Edit>) -> R
 }
 
 /// Compiles `main` in a folder that is named for all that goes into the library, and holds those sources.
-fn build(name: &str, main: &str, flags: &[&str], edit: Option<Edit>) -> Result<PathBuf> {
+pub fn build(name: &str, main: &str, flags: &[&str], edit: Option<Edit>) -> Result<PathBuf> {
     let mut files = BTreeMap::from([("main.cpp".to_owned(), main.to_owned())]);
     gather_includes(main, edit, &mut files)?;
     let compiler = std::env::var("CXX").unwrap_or_else(|_| "c++".into());

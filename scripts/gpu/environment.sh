@@ -1,0 +1,32 @@
+# shellcheck shell=bash
+# Source this from the repository's root, and `moshi-bridge` is the bundled one, with NVRTC found and the peer on
+# Python's path. check.sh does; it also serves for runs by hand.
+
+unpack_bundle() {
+  if [[ ! -f .bundle/moshi-bridge.gz ]]; then
+    echo "error: there is no .bundle/; run scripts/gpu/bundle.sh on a machine with Rust, and copy it here" >&2
+    return 1
+  fi
+  unpacked=$(mktemp -d) || return
+  gzip --decompress --stdout .bundle/moshi-bridge.gz > "$unpacked/moshi-bridge" || return
+  chmod +x "$unpacked/moshi-bridge"
+  export PATH=$unpacked:$PATH:${CUDA_HOME:-/usr/local/cuda}/bin
+  export PYTHONPATH=$unpacked/python${PYTHONPATH:+:$PYTHONPATH} PYTHONUNBUFFERED=1
+  # Only the peer needs Python, and its wheel is pure Python.
+  ! command -v python3 > /dev/null || python3 -m zipfile --extract .bundle/*.whl "$unpacked/python"
+}
+
+# Appends the toolkit's NVRTC, or else pip's, so that one already on the path wins.
+find_nvrtc() {
+  local packages library
+  packages=$(python3 -c 'import sysconfig; print(sysconfig.get_path("platlib"))' 2> /dev/null)
+  for library in "${CUDA_HOME:-/usr/local/cuda}"/lib64/libnvrtc.so* "$packages"/nvidia/*/lib/libnvrtc.so*; do
+    if [[ -e $library ]]; then
+      export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}${library%/*}
+      return
+    fi
+  done
+}
+
+find_nvrtc
+unpack_bundle
