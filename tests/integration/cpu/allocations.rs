@@ -7,11 +7,16 @@ thread_local! {
     static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
 }
 
+/// How many times this thread has allocated.
+pub fn so_far() -> usize {
+    ALLOCATIONS.get()
+}
+
 /// How many times `work` allocates on this thread.
 pub fn count(work: impl FnOnce()) -> usize {
-    let before = ALLOCATIONS.get();
+    let before = so_far();
     work();
-    ALLOCATIONS.get() - before
+    so_far() - before
 }
 
 struct Counting;
