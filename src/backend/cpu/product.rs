@@ -47,13 +47,13 @@ fn nibble_place(nibble: usize) -> u32 {
 }
 
 /// Multiplies up to [`TILE_TOKENS`] tokens by a block of up to [`BLOCK_PANELS`] panels.
-pub fn multiply<S: Simd>(simd: S, layout: Layout, block: &[u8], tokens: &[Token], sums: &mut [Sums; TILE_TOKENS]) {
+pub fn multiply<S: Simd>(simd: S, layout: Layout, block: &[u8], tokens: &[Token], sums: &mut [Sums]) {
     let tile = Tile { layout, block, tokens };
     match layout.format {
-        WeightFormat::Int4 => tile.by_shape::<S, Int4>(simd, sums),
-        WeightFormat::Int8 => tile.by_shape::<S, Int8>(simd, sums),
-        WeightFormat::Bf16 => tile.by_shape::<S, Bf16>(simd, sums),
-        WeightFormat::F16 => tile.by_shape::<S, F16>(simd, sums),
+        WeightFormat::Int4 => tile.run_int4(simd, sums),
+        WeightFormat::Int8 => tile.run_dense::<S, Int8>(simd, sums),
+        WeightFormat::Bf16 => tile.run_dense::<S, Bf16>(simd, sums),
+        WeightFormat::F16 => tile.run_dense::<S, F16>(simd, sums),
     }
 }
 
@@ -66,7 +66,7 @@ struct Tile<'a> {
 
 impl Tile<'_> {
     /// Few tokens take several panels at once, so that enough sums are in flight to hide an addition's latency.
-    fn by_shape<S: Simd, F: Format>(self, simd: S, sums: &mut [Sums; TILE_TOKENS]) {
+    fn run_dense<S: Simd, F: Dense>(self, simd: S, sums: &mut [Sums]) {
         match self.tokens.len() {
             1 => self.run::<S, F, 1, 4>(simd, sums),
             2 => self.run::<S, F, 2, 2>(simd, sums),
@@ -77,7 +77,22 @@ impl Tile<'_> {
         }
     }
 
-    fn run<S: Simd, F: Format, const T: usize, const P: usize>(self, simd: S, sums: &mut [Sums; TILE_TOKENS]) {
+    /// The words of weights take registers too, so the tiles are smaller.
+    fn run_int4<S: Simd>(self, simd: S, sums: &mut [Sums]) {
+        match self.tokens.len() {
+            1 => self.run::<S, Int4, 1, 2>(simd, sums),
+            2 => self.run::<S, Int4, 2, 2>(simd, sums),
+            3 => self.run::<S, Int4, 3, 1>(simd, sums),
+            4 => self.run::<S, Int4, 4, 1>(simd, sums),
+            _ => {
+                for (tokens, sums) in self.tokens.chunks(3).zip(sums.chunks_mut(3)) {
+                    Self { tokens, ..self }.run_int4(simd, sums);
+                }
+            }
+        }
+    }
+
+    fn run<S: Simd, F: Format, const T: usize, const P: usize>(self, simd: S, sums: &mut [Sums]) {
         let (columns, panel_bytes) = (self.layout.columns, self.layout.panel_bytes());
         let tokens: &[Token; T] = self.tokens.try_into().expect("a tile has 1 to TILE_TOKENS tokens");
         assert!(tokens.iter().all(|token| F::fits(token, columns)), "a token is as wide as the matrix");
