@@ -66,12 +66,8 @@ pub fn main_file(source: &KernelSource) -> String {
 
 /// Compiles for `architecture` (80 for sm_80) afresh. Needs no GPU.
 pub fn compile(source: &KernelSource, architecture: u32) -> Result<Compiled> {
-    let mut options = options(architecture);
+    let mut options = options(architecture)?;
     options.push("--ptxas-options=-v".into());
-    if version()?.major >= 13 {
-        // A hit in the driver's own cache skips ptxas, and so its report.
-        options.push("--no-cache".into());
-    }
     let program = Program::compile(source, architecture, &options)?;
     let log = program.log()?;
     let report = Report::parse(&log).with_context(|| format!("ptxas gave no report on {}: {log}", source.name))?;
@@ -80,7 +76,7 @@ pub fn compile(source: &KernelSource, architecture: u32) -> Result<Compiled> {
 
 /// The CUBIN from an earlier run with the same sources and NVRTC, or else a new one.
 pub fn cached_cubin(source: &KernelSource, architecture: u32) -> Result<Vec<u8>> {
-    let options = options(architecture);
+    let options = options(architecture)?;
     let key = Sha256::digest(format!("{} {options:?} {:?} {FILES:?}", version()?, main_file(source)));
     let path = cache::folder("kernels").map(|folder| folder.join(format!("{}-{}", source.name, hex::encode(key))));
     if let Some(cubin) = path.as_deref().and_then(read_cached) {
@@ -95,8 +91,13 @@ pub fn cached_cubin(source: &KernelSource, architecture: u32) -> Result<Vec<u8>>
     Ok(cubin)
 }
 
-fn options(architecture: u32) -> Vec<String> {
-    vec![format!("--gpu-architecture=sm_{architecture}"), "--std=c++17".into(), "-lineinfo".into()]
+fn options(architecture: u32) -> Result<Vec<String>> {
+    let mut options = vec![format!("--gpu-architecture=sm_{architecture}"), "--std=c++17".into(), "-lineinfo".into()];
+    if version()?.major >= 13 {
+        // The driver's cache would only repeat ours, and a hit in it skips ptxas and its report.
+        options.push("--no-cache".into());
+    }
+    Ok(options)
 }
 
 /// A cached file ends with its digest, because the driver takes a CUBIN without a length and trusts it.
