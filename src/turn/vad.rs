@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::silero::{CHUNK, Silero};
-use crate::audio::line_time;
+use crate::audio::{is_quiet, line_time};
 
 const ENTER_ABOVE: f32 = 0.5;
 const LEAVE_BELOW: f32 = 0.35;
@@ -43,7 +43,9 @@ impl Vad {
         let mut closed = None;
         while let Some(chunk) = self.unheard.first_chunk() {
             let threshold = if self.voiced { LEAVE_BELOW } else { ENTER_ABOVE };
-            self.voiced = self.silero.speech_probability(chunk) > threshold;
+            // The network is over half of a call's CPU time, and between runs a quiet line does not need it.
+            let is_idle = self.run.is_none() && is_quiet(chunk);
+            self.voiced = !is_idle && self.silero.speech_probability(chunk) > threshold;
             let start = now.saturating_sub(line_time(self.unheard.len() as u64));
             self.unheard.drain(..CHUNK);
             closed = closed.or(self.advance(start));

@@ -3,19 +3,21 @@
 //! The bridge runs on one thread of this process, beside a fake model that sleeps. The callers are another process, so
 //! this one's CPU time and memory are the bridge's own.
 
-use std::io::Write;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::process::{Child, Command};
 use tokio::time::sleep;
 
 use super::Arguments;
+use crate::audio::wav;
 use crate::cli::call::STAGGER;
-use crate::cli::local_bridge::{CALLER_WAV, LocalBridge, Service};
+use crate::cli::local_bridge::{LocalBridge, Service, caller_speech};
 use crate::engine::fake::{FakeModel, Manner};
 use crate::engine::model::CallSetup;
 
@@ -45,8 +47,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let mut loads = if arguments.calls.is_empty() { USUAL_CALLS.into() } else { arguments.calls() };
     // Freed memory stays resident, so a smaller load after a larger would look as large.
     loads.sort_unstable();
-    let mut speech = tempfile::NamedTempFile::new()?;
-    speech.write_all(CALLER_WAV)?;
+    let (speech, noisy) = (tempfile::NamedTempFile::new()?, noisy_speech()?);
+    wav::write_stereo(speech.path(), &noisy, &noisy)?;
     if !arguments.json {
         println!(" calls  of a core  per call  kB per call  p50 ms  p99 ms  max ms  missed");
     }
@@ -61,6 +63,12 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         }
         Ok(())
     })
+}
+
+/// The costliest kind of caller: noise at -45 dBFS keeps the VAD running between words too.
+fn noisy_speech() -> Result<Vec<f32>> {
+    let mut random = StdRng::seed_from_u64(0);
+    Ok(caller_speech()?.iter().map(|sample| sample + random.random_range(-0.01..0.01)).collect())
 }
 
 async fn measure(bridge: &LocalBridge, idle: &Usage, calls: usize, time: Duration, speech: &Path) -> Result<Report> {

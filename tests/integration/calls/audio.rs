@@ -1,0 +1,96 @@
+//! Codecs, concealment and files.
+
+use std::io::Cursor;
+
+use hound::SampleFormat::{Float, Int};
+use moshi_bridge::audio::{LINE_RATE, conceal, g711, level, wav};
+
+use super::signals::{CALLER, purity, snr, span, speech, tone, tone_at};
+
+#[test]
+fn mulaw_has_the_standard_codes() {
+    assert_eq!([0.0, 1.0, -1.0, 9.0, f32::NAN].map(g711::to_mulaw), [0xff, 0x80, 0x00, 0x80, 0xff]);
+    // 0x7f is a second zero.
+    assert!((0..=255).filter(|&byte| byte != 0x7f).all(|byte| g711::to_mulaw(g711::from_mulaw(byte)) == byte));
+}
+
+#[test]
+fn level_is_in_dbfs() {
+    assert!((level(&[0.10, -0.14, 0.18, -0.12, 0.09, -0.15, 0.13, -0.09]) + 17.82).abs() < 0.01);
+}
+
+#[test]
+fn on_speech_two_sides_conceal_better_than_one_and_one_better_than_zeros() {
+    let speech = speech(13_000..16_000);
+    let (mut real, mut extended, mut interpolated) = (Vec::new(), Vec::new(), Vec::new());
+    for start in (320..speech.len() - 480).step_by(160) {
+        let (before, after, mut gap) = (&speech[..start], &speech[start + 160..], [0.0; 160]);
+        real.extend_from_slice(&speech[start..start + 160]);
+        conceal::extend(before, &mut gap);
+        extended.extend(gap);
+        conceal::interpolate(before, &mut gap, after);
+        interpolated.extend(gap);
+    }
+    let (one, two) = (snr(&real, &extended), snr(&real, &interpolated));
+    assert!(one > 0.0 && two > one + 2.0, "{one} dB and {two} dB");
+}
+
+#[test]
+fn a_long_gap_fades_to_silence() {
+    let mut gap = vec![1.0; span(0..600).end];
+    conceal::extend(&tone(200.0, 100), &mut gap);
+    assert!(level(&gap[span(0..20)]) > -17.0 && level(&gap[span(400..600)]) < -60.0);
+}
+
+fn wav_bytes(spec: hound::WavSpec, samples: &[f32]) -> Vec<u8> {
+    let mut bytes = Cursor::new(Vec::new());
+    let mut writer = hound::WavWriter::new(&mut bytes, spec).unwrap();
+    for sample in samples.iter().flat_map(|&sample| vec![sample; spec.channels.into()]) {
+        match spec.sample_format {
+            Float => writer.write_sample(sample).unwrap(),
+            Int => writer.write_sample((sample * 2_f32.powi(i32::from(spec.bits_per_sample) - 1)) as i32).unwrap(),
+        }
+    }
+    writer.finalize().unwrap();
+    bytes.into_inner()
+}
+
+#[test]
+fn wav_files_are_read_in_every_usual_form() {
+    let forms =
+        [(8000, 1, 8, Int), (11_025, 1, 16, Int), (44_100, 2, 24, Int), (48_000, 6, 32, Int), (96_000, 2, 32, Float)];
+    for (sample_rate, channels, bits_per_sample, sample_format) in forms {
+        let spec = hound::WavSpec { channels, sample_rate, bits_per_sample, sample_format };
+        let bytes = wav_bytes(spec, &tone_at(sample_rate as usize, 440.0, sample_rate as usize));
+        let read = wav::decode(Cursor::new(bytes), LINE_RATE).unwrap();
+        assert!(read.len().abs_diff(LINE_RATE) <= 1, "{spec:?}");
+        assert!(purity(&read[span(100..900)], 440.0) > 28.0, "{spec:?}");
+        assert!((level(&read) - level(&tone(440.0, 1000))).abs() < 0.3, "{spec:?}");
+    }
+    assert_eq!(wav::read(CALLER.as_ref(), LINE_RATE).unwrap().len(), 46 * LINE_RATE, "mu-law");
+}
+
+#[test]
+fn a_wav_that_was_written_to_a_pipe_is_read_to_its_end() {
+    let spec = hound::WavSpec { channels: 1, sample_rate: 8000, bits_per_sample: 16, sample_format: Int };
+    let mut bytes = wav_bytes(spec, &tone(440.0, 1000));
+    // A program that cannot seek leaves both sizes at their largest.
+    bytes[4..8].fill(0xff);
+    bytes[40..44].fill(0xff);
+    assert_eq!(wav::decode(Cursor::new(bytes), LINE_RATE).unwrap().len(), LINE_RATE);
+}
+
+#[test]
+fn a_damaged_wav_never_panics() {
+    let spec = hound::WavSpec { channels: 2, sample_rate: 16_000, bits_per_sample: 16, sample_format: Int };
+    let good = wav_bytes(spec, &tone(440.0, 50));
+    for length in 0..=44 {
+        assert!(wav::decode(Cursor::new(good[..length].to_vec()), LINE_RATE).is_err(), "cut at {length}");
+    }
+    let zeroed = |range: std::ops::Range<usize>| {
+        let mut bytes = good.clone();
+        bytes[range].fill(0);
+        wav::decode(Cursor::new(bytes), LINE_RATE)
+    };
+    assert!(zeroed(22..24).is_err() && zeroed(24..28).is_err() && zeroed(32..34).is_err() && zeroed(34..36).is_err());
+}

@@ -1,0 +1,129 @@
+//! The commands, as a user runs them.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+
+use moshi_bridge::audio::{LINE_RATE, level, wav};
+use serde_json::Value;
+
+use super::rig::{Rig, TOKEN};
+use super::signals::{CALLER, tone};
+
+pub fn moshi_bridge(arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_moshi-bridge"));
+    command.args(arguments.split_whitespace()).env("TWILIO_AUTH_TOKEN", TOKEN);
+    command
+}
+
+#[track_caller]
+pub fn succeeds(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[track_caller]
+fn fails_saying(command: &mut Command, remedy: &str) {
+    let output = command.output().unwrap();
+    let text = String::from_utf8_lossy(&output.stderr);
+    assert!(matches!(output.status.code(), Some(1 | 2)) && !text.contains("panicked"), "{text}");
+    assert!(text.lines().any(|line| line.starts_with("error: ") && line.contains(remedy)), "{text}");
+}
+
+fn json_lines(text: &str) -> Vec<Value> {
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+#[test]
+fn every_flag_has_its_variable_and_a_line_in_the_manual() {
+    let manual = [include_str!("../../../docs/commands.md"), "`--model` `--device` `--weights` `--kv`"].concat();
+    for command in ["demo", "serve", "call", "bench"] {
+        let help = succeeds(&mut moshi_bridge(&format!("{command} --help")));
+        let flags = help.lines().filter_map(|line| line.strip_prefix("      --")?.split(' ').next());
+        let flags: Vec<_> = flags.collect();
+        assert!(flags.len() >= 8, "{help}");
+        for flag in flags {
+            assert!(help.contains(&format!("MOSHI_BRIDGE_{}=", flag.to_uppercase().replace('-', "_"))), "--{flag}");
+            assert!(manual.contains(&format!("`--{flag}")), "--{flag}");
+        }
+    }
+}
+
+#[test]
+fn bad_arguments_name_their_remedy() {
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let serve = format!("serve --device cpu --model demo --listen {}", taken.local_addr().unwrap());
+    fails_saying(&mut moshi_bridge(&serve), "choose another with --listen");
+    fails_saying(moshi_bridge(&serve).env("TWILIO_AUTH_TOKEN_FILE", "missing"), "check TWILIO_AUTH_TOKEN_FILE");
+    fails_saying(&mut moshi_bridge("serve --public-url example.com"), "https://");
+    fails_saying(&mut moshi_bridge("serve --fallback reception"), "+12025550123");
+    fails_saying(&mut moshi_bridge("call --loss 5 x.wav"), "0.05 for 5%");
+    fails_saying(moshi_bridge("call").arg(concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml")), "WAV file");
+    fails_saying(moshi_bridge("call").arg(CALLER).env("TWILIO_AUTH_TOKEN", ""), "TWILIO_AUTH_TOKEN is not set");
+    fails_saying(&mut moshi_bridge("demo --output missing/demo.wav"), "choose another file");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn call_places_records_and_reports_calls() {
+    let (rig, folder) = (Rig::echo(2).await, tempfile::tempdir().unwrap());
+    wav::write_stereo(&folder.path().join("in.wav"), &tone(440.0, 2000), &tone(440.0, 2000)).unwrap();
+    let call = |more: &str| {
+        let mut command = moshi_bridge(&format!("call in.wav --seconds 2 --url {} {more}", rig.server.url()));
+        command.current_dir(folder.path());
+        command
+    };
+    let reports = json_lines(&succeeds(&mut call("--calls 2 --loss 0.05 --jitter 20 --json --output out.wav")));
+    assert_eq!(reports.len(), 2);
+    assert!(reports.iter().all(|call| call["outcome"] == "completed" && call["speech_seconds"].as_f64() > Some(0.5)));
+    let recording = hound::WavReader::open(folder.path().join("out-2.wav")).unwrap();
+    assert_eq!(recording.spec().sample_rate as usize, LINE_RATE);
+    let agent = recording.into_samples::<i16>().skip(1).step_by(2).map(|sample| f32::from(sample.unwrap()) / 32768.0);
+    assert!(level(&agent.collect::<Vec<_>>()) > -25.0);
+
+    fails_saying(&mut call("--calls 3"), "1 of 3 calls were refused");
+    fails_saying(call("").env("TWILIO_AUTH_TOKEN", "wrong"), "the same TWILIO_AUTH_TOKEN");
+}
+
+#[test]
+fn bench_measures_the_bridge() {
+    let reports = json_lines(&succeeds(&mut moshi_bridge("bench --bridge --calls 5 --seconds 1 --json")));
+    assert!(reports[0]["calls"] == 5 && reports[0]["frames"].as_u64() > Some(20), "{reports:?}");
+}
+
+#[test]
+#[ignore = "needs kyutai/mimi from Hugging Face"]
+fn bench_reports_step_time_and_holds_real_calls() {
+    let steps = json_lines(&succeeds(&mut moshi_bridge("bench --model demo --device cpu --calls 2 --steps 3 --json")));
+    assert!(steps.len() == 1 && steps[0]["step_ms"]["p99"].as_f64() >= steps[0]["step_ms"]["p50"].as_f64());
+    assert!(steps[0]["step_ms"]["p50"].as_f64() > Some(0.0));
+    let held = succeeds(&mut moshi_bridge("bench --model demo --device cpu --capacity --calls 1 --seconds 2 --json"));
+    assert!(json_lines(&held)[0]["frames"].as_u64() > Some(5));
+}
+
+/// Ends the process if the test fails first.
+struct Running(Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.kill().ok();
+        self.0.wait().ok();
+    }
+}
+
+#[test]
+#[ignore = "needs kyutai/mimi from Hugging Face"]
+fn serve_finishes_its_call_after_sigterm_and_exits_cleanly() {
+    let mut serve = moshi_bridge("serve --model demo --device cpu --listen 127.0.0.1:0 --admin-listen 127.0.0.1:0");
+    let mut serve = Running(serve.args(["--max-calls", "1"]).stderr(Stdio::piped()).spawn().unwrap());
+    let mut log = BufReader::new(serve.0.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let mut logged =
+        |text: &str| log.find(|line| line.contains(text)).unwrap_or_else(|| panic!("no {text} in the log"));
+    let url = logged("listening").split(' ').find_map(|word| word.strip_prefix("public=")).unwrap().to_owned();
+    logged("ready");
+    let call = std::thread::spawn(move || succeeds(moshi_bridge(&format!("call --seconds 3 --url {url}")).arg(CALLER)));
+    logged("call started");
+    succeeds(Command::new("sh").args(["-c", &format!("kill -TERM {}", serve.0.id())]));
+    logged("hung_up");
+    assert!(call.join().unwrap().contains("Completed"));
+    assert!(serve.0.wait().unwrap().success());
+}
