@@ -31,6 +31,6 @@ pub fn resample_clip(samples: Vec<f32>, from: usize, to: usize) -> Result<Vec<f3
     if from == to {
         return Ok(samples);
     }
-    let mut fft = Fft::<f32>::new(from, to, 4096, 2, FixedSync::Input)?;
+    let mut fft = Fft::<f32>::new(from, to, 4096, 1, FixedSync::Input)?;
     Ok(fft.process_all(&InterleavedSlice::new(&samples, 1, samples.len())?, samples.len(), None)?.take_data())
 }

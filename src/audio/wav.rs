@@ -1,20 +1,22 @@
 //! WAV files in and out.
 
 use std::fs::File;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use symphonia::core::audio::SampleBuffer;
 use symphonia::core::errors::Error;
 use symphonia::core::formats::FormatReader;
-use symphonia::core::io::{MediaSource, MediaSourceStream};
+use symphonia::core::io::{MediaSource, MediaSourceStream, SeekBuffered};
 use symphonia::default::formats::WavReader;
 
 use super::resample::resample_clip;
 use super::{LINE_RATE, to_pcm16};
 
 const LONGEST_SECONDS: usize = 3600;
+/// Reaches the format chunk past the usual metadata, and is within what the stream can seek back over.
+const HEAD_BYTES: u64 = 16 << 10;
 
 /// A file as mono at `rate`, whatever its own rate, sample format and channels.
 pub fn read(path: &Path, rate: usize) -> Result<Vec<f32>> {
@@ -23,10 +25,11 @@ pub fn read(path: &Path, rate: usize) -> Result<Vec<f32>> {
 }
 
 pub fn decode(source: impl MediaSource + 'static, rate: usize) -> Result<Vec<f32>> {
-    let stream = MediaSourceStream::new(Box::new(source), Default::default());
+    let mut stream = MediaSourceStream::new(Box::new(source), Default::default());
+    check_format(&mut stream)?;
     let mut reader = WavReader::try_new(stream, &Default::default())?;
     let parameters = &reader.default_track().context("it has no audio")?.codec_params;
-    let own_rate = parameters.sample_rate.unwrap_or(0) as usize;
+    let own_rate = parameters.sample_rate.context("it has no sample rate")? as usize;
     ensure!((4000..=384_000).contains(&own_rate), "its rate of {own_rate} Hz is outside 4 to 384 kHz");
     let mut decoder = symphonia::default::get_codecs().make(parameters, &Default::default())?;
     let mut mono = Vec::new();
@@ -45,6 +48,16 @@ pub fn decode(source: impl MediaSource + 'static, rate: usize) -> Result<Vec<f32
     ensure!(!mono.is_empty(), "it has no samples");
     ensure!(mono.iter().all(|sample| sample.is_finite()), "some of its samples are not numbers");
     resample_clip(mono, own_rate, rate)
+}
+
+/// symphonia panics on a sample rate of zero, so look for one before it does.
+fn check_format(stream: &mut MediaSourceStream) -> Result<()> {
+    let mut head = Vec::new();
+    stream.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
+    stream.seek_buffered(0);
+    let format = head.windows(16).find(|chunk| chunk.starts_with(b"fmt "));
+    ensure!(format.is_none_or(|format| format[12..] != [0; 4]), "its sample rate is zero");
+    Ok(())
 }
 
 /// Writes the two sides of a call as 16-bit stereo at the line's rate, padding the shorter.

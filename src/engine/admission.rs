@@ -61,7 +61,7 @@ impl StepCost {
         // Frames spread evenly settle at the batch that arrives during its own step. One that just misses a launch
         // waits for that step and then its own.
         let settled = (1..=calls).find(|&batch| FRAME_TIME * batch as u32 >= self.of(batch) * calls as u32);
-        let spread = settled.map(|batch| self.of(batch) + self.of(batch.min(calls - batch)));
+        let spread = settled.map(|batch| self.of(batch.min(calls - 1)) + self.of(batch.min(calls - 1).max(1)));
         let all_at_once = self.of(calls);
         spread.is_some_and(|spread| spread.max(all_at_once) <= LATEST_REPLY)
     }

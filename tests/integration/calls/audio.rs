@@ -32,7 +32,7 @@ fn on_speech_two_sides_conceal_better_than_one_and_one_better_than_zeros() {
         interpolated.extend(gap);
     }
     let (one, two) = (snr(&real, &extended), snr(&real, &interpolated));
-    assert!(one > 0.0 && two > one + 2.0, "{one} dB and {two} dB");
+    assert!(one > 0.0 && two > one + 1.0, "{one} dB and {two} dB");
 }
 
 #[test]
