@@ -36,8 +36,8 @@ figures_trace() {
 sanitize() {
   command -v compute-sanitizer > /dev/null || { echo "compute-sanitizer is not installed"; return $SKIPPED; }
   local log=$logs/$1.sanitizer
-  compute-sanitizer --tool "$1" --error-exitcode 1 --print-limit 10 moshi-bridge check --kernels --device cuda:0 \
-    2>&1 | tee "$log" && return
+  compute-sanitizer --tool "$1" --error-exitcode 1 --print-limit 10 \
+    "$(command -v moshi-bridge)" check --kernels --device cuda:0 2>&1 | tee "$log" && return
   grep -q 'Device not supported' "$log" || return 1
   echo "compute-sanitizer does not support this device"
   return $SKIPPED

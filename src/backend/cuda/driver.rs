@@ -135,7 +135,8 @@ impl Device for Gpu {
         self.context.bind_to_thread()?;
         // SAFETY: the context is current. The driver refuses an empty allocation.
         let address = unsafe { result::malloc_sync(bytes.max(1)) };
-        let address = address.map_err(|error| self.explain(error, &format!("allocate {} MiB", bytes >> 20)))?;
+        let address =
+            address.map_err(|error| self.explain(error, &format!("allocate {} MiB", bytes.div_ceil(1 << 20))))?;
         self.allocations.push(address);
         Ok(address)
     }
