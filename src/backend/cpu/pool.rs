@@ -86,7 +86,12 @@ impl Drop for Pool {
 impl Board {
     fn serve(&self) {
         while !self.closing.load(Acquire) {
-            if spin_until(|| self.unclaimed.load(Relaxed) > 0) { self.work() } else { thread::park() }
+            // Yielding matters when cores are short: the system may have put us on the caller's.
+            if spin_until(|| self.unclaimed.load(Relaxed) > 0, thread::yield_now) {
+                self.work()
+            } else {
+                thread::park()
+            }
         }
     }
 
@@ -109,7 +114,7 @@ impl Board {
     /// Sleeping frees this core for a worker that lost its own in the middle of an item.
     fn wait_until_finished(&self) {
         let finished = || self.unfinished.load(Acquire) == 0;
-        if !spin_until(finished) {
+        if !spin_until(finished, std::hint::spin_loop) {
             let mut asleep = self.caller_asleep.lock().unwrap_or_else(PoisonError::into_inner);
             *asleep = true;
             *self.finished.wait_while(asleep, |_| !finished()).unwrap_or_else(PoisonError::into_inner) = false;
@@ -118,13 +123,13 @@ impl Board {
 }
 
 /// Whether `ready` came true within [`PATIENCE`].
-fn spin_until(ready: impl Fn() -> bool) -> bool {
+fn spin_until(ready: impl Fn() -> bool, pause: fn()) -> bool {
     let start = Instant::now();
     while !ready() {
         if start.elapsed() > PATIENCE {
             return false;
         }
-        std::hint::spin_loop();
+        pause();
     }
     true
 }
