@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use clap::builder::BoolishValueParser;
 use futures_util::future::try_join_all;
 use url::Url;
 
-use super::twilio_options::{self, TwilioOptions};
+use super::twilio_options::{self, TwilioOptions, origin};
 use crate::audio::{LINE_RATE, line_time, wav};
 use crate::carrier::link::Faults;
 use crate::carrier::phone::{Heard, Script};
@@ -25,7 +26,7 @@ pub struct Arguments {
     #[arg(required = true, value_name = "WAV")]
     files: Vec<PathBuf>,
     /// The bridge's public listener
-    #[arg(long, env = "MOSHI_BRIDGE_URL", default_value = "http://127.0.0.1:8080", value_parser = twilio_options::origin)]
+    #[arg(long, env = "MOSHI_BRIDGE_URL", default_value = "http://127.0.0.1:8080", value_parser = origin)]
     url: Url,
     #[command(flatten)]
     twilio: TwilioOptions,
@@ -48,7 +49,7 @@ pub struct Arguments {
     #[arg(long, env = "MOSHI_BRIDGE_OUTPUT", value_name = "FILE")]
     output: Option<PathBuf>,
     /// Prints one JSON object a line, one for each call
-    #[arg(long, env = "MOSHI_BRIDGE_JSON")]
+    #[arg(long, env = "MOSHI_BRIDGE_JSON", value_parser = BoolishValueParser::new())]
     json: bool,
 }
 

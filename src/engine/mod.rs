@@ -25,7 +25,7 @@ pub const FRAME_TIME: Duration = Duration::from_millis((FRAME_SAMPLES * 1000 / S
 
 pub struct Engine {
     shared: Arc<Shared>,
-    worker: Option<JoinHandle<()>>,
+    worker: Mutex<Option<JoinHandle<()>>>,
     converses: bool,
 }
 
@@ -59,7 +59,7 @@ impl Engine {
         });
         let worker = worker::Worker::new(model, shared.clone());
         let worker = std::thread::Builder::new().name(format!("engine-{device}")).spawn(move || worker.run())?;
-        Ok(Self { shared, worker: Some(worker), converses })
+        Ok(Self { shared, worker: Mutex::new(Some(worker)), converses })
     }
 
     /// A slot for one call, unless all are taken or the device is lost. Its prompt starts to go in at once.
@@ -85,16 +85,22 @@ impl Engine {
     pub fn timings(&self) -> &Timings {
         &self.shared.timings
     }
+
+    /// Fails every call, and waits until the device has been let go.
+    pub fn stop(&self) {
+        let is_working = self.is_working();
+        self.shared.stop();
+        let worker = self.worker.lock().unwrap_or_else(PoisonError::into_inner).take();
+        // A stuck device would never let its thread end. A panic there has been reported already.
+        if let Some(worker) = worker.filter(|_| is_working) {
+            worker.join().ok();
+        }
+    }
 }
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        let is_working = self.is_working();
-        self.shared.stop();
-        // A stuck device would never let its thread end. A panic there has been reported already.
-        if let Some(worker) = self.worker.take().filter(|_| is_working) {
-            worker.join().ok();
-        }
+        self.stop();
     }
 }
 

@@ -10,6 +10,8 @@ use super::model::{CallSetup, Step};
 
 /// A device that takes longer than this over one piece of work is stuck.
 pub const STUCK_AFTER: Duration = Duration::from_secs(10);
+/// After so much work for new calls, waiting frames have their turn: that is one chunk, or many calls with no prompt.
+const PREFILL_TURN: Duration = Duration::from_micros(500);
 
 /// The generation keeps a late result from reaching the slot's next caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,7 +85,8 @@ pub struct Scheduler {
     cost: StepCost,
     /// What the next chunk of a prompt is expected to take.
     chunk_cost: Duration,
-    just_prefilled: bool,
+    /// The time given to new calls since the last step.
+    prefill_time: Duration,
     admitted: u64,
     busy_since: Option<Duration>,
     stopped: bool,
@@ -103,7 +106,7 @@ impl Scheduler {
             waiting: Vec::with_capacity(slots),
             chunk_cost: cost.of(1),
             cost,
-            just_prefilled: false,
+            prefill_time: Duration::ZERO,
             admitted: 0,
             busy_since: None,
             stopped: false,
@@ -158,12 +161,12 @@ impl Scheduler {
         }));
         self.waiting.sort_unstable();
         let work = if self.stopped { Some(Work::Stop) } else { self.prefill(now).or_else(|| self.fill(batch)) };
-        self.just_prefilled = matches!(work, Some(Work::Open(..) | Work::Prefill(_)));
         self.busy_since = work.is_some().then_some(now);
         work
     }
 
     pub fn stepped(&mut self, batch: &mut Batch) {
+        self.prefill_time = Duration::ZERO;
         for ((_, id), step) in batch.members.iter().zip(&mut batch.steps) {
             if let Some(slot) = self.live(*id) {
                 std::mem::swap(step, &mut slot.step);
@@ -173,6 +176,7 @@ impl Scheduler {
     }
 
     pub fn prepared(&mut self, id: SlotId, phase: Phase, took: Duration) {
+        self.prefill_time += took;
         // Opening is far quicker than a chunk, and must not make the next chunk look cheap.
         self.chunk_cost = took.max(self.chunk_cost.mul_f64(0.9));
         if let Some(slot) = self.live(id) {
@@ -202,7 +206,7 @@ impl Scheduler {
         let slot = unready.min_by_key(|slot| slot.id.generation)?;
         if let Some((oldest, _)) = self.waiting.first() {
             let replied = now + self.chunk_cost + self.cost.of(self.waiting.len());
-            if self.just_prefilled || replied > *oldest + LATEST_REPLY {
+            if self.prefill_time >= PREFILL_TURN || replied > *oldest + LATEST_REPLY {
                 // One freak chunk must not keep new calls out of a busy device for ever.
                 self.chunk_cost = self.chunk_cost.mul_f64(0.995);
                 return None;

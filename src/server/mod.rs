@@ -121,6 +121,13 @@ impl Server {
     }
 }
 
+impl Drop for Server {
+    /// Tasks may hold the engines a little longer, and a GPU's driver must not be in use while the process exits.
+    fn drop(&mut self) {
+        self.engines().iter().for_each(Engine::stop);
+    }
+}
+
 /// The origin of the streams that go with an HTTP origin.
 pub fn websocket_url(http: &Url) -> Url {
     let mut url = http.clone();

@@ -8,6 +8,7 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use anyhow::Result;
+use clap::builder::BoolishValueParser;
 
 use super::model_options::ModelOptions;
 use crate::engine::model::Model;
@@ -23,22 +24,24 @@ pub struct Arguments {
     #[arg(long, env = "MOSHI_BRIDGE_SECONDS", value_parser = clap::value_parser!(u64).range(1..=86_400))]
     seconds: Option<u64>,
     /// Adds each kernel's time and bandwidth to the step times
-    #[arg(long, env = "MOSHI_BRIDGE_KERNELS")]
+    #[arg(long, env = "MOSHI_BRIDGE_KERNELS", value_parser = BoolishValueParser::new())]
     kernels: bool,
     /// Times exactly so many steps of each size, in place of --seconds
     #[arg(long, env = "MOSHI_BRIDGE_STEPS", value_name = "N")]
     steps: Option<NonZeroUsize>,
     /// Times the first steps of new calls, in place of steps with full caches
-    #[arg(long, env = "MOSHI_BRIDGE_SHORT_CACHES", conflicts_with = "kernels")]
+    #[arg(long, env = "MOSHI_BRIDGE_SHORT_CACHES", conflicts_with = "kernels", value_parser = BoolishValueParser::new())]
     short_caches: bool,
     /// Finds the most real, paced calls that are served in time, or holds --calls of them
-    #[arg(long, env = "MOSHI_BRIDGE_CAPACITY", conflicts_with_all = ["kernels", "steps", "short_caches"])]
+    #[arg(long, env = "MOSHI_BRIDGE_CAPACITY", value_parser = BoolishValueParser::new())]
+    #[arg(conflicts_with_all = ["kernels", "steps", "short_caches"])]
     capacity: bool,
     /// Measures the CPU and memory that calls cost apart from the model, on one core
-    #[arg(long, env = "MOSHI_BRIDGE_BRIDGE", conflicts_with_all = ["kernels", "steps", "short_caches", "capacity"])]
+    #[arg(long, env = "MOSHI_BRIDGE_BRIDGE", value_parser = BoolishValueParser::new())]
+    #[arg(conflicts_with_all = ["kernels", "steps", "short_caches", "capacity"])]
     bridge: bool,
     /// Prints one JSON object a line, one for each number of calls
-    #[arg(long, env = "MOSHI_BRIDGE_JSON")]
+    #[arg(long, env = "MOSHI_BRIDGE_JSON", value_parser = BoolishValueParser::new())]
     json: bool,
 }
 
