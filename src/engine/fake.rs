@@ -16,8 +16,8 @@ pub enum Manner {
     /// Sends back what it hears, and takes no turns.
     #[default]
     Echo,
-    /// Over and over, talks for so many frames and rests for so many, whatever the caller does. Its voice is a tone, and
-    /// every fourth frame of it starts a word.
+    /// Over and over, talks for so many frames and rests for so many, whatever the caller does. Its voice is a tone,
+    /// and every fourth frame of it starts a word.
     Talk { frames: usize, rest: usize },
 }
 

@@ -188,7 +188,8 @@ impl<D: Dialect> Driver<'_, D> {
 fn log(record: &Record) {
     // The agent may repeat what the caller told it, so its words are logged only on request.
     for line in &record.agent {
-        tracing::debug!(target: "transcript", at = line.start.as_secs_f32(), line.heard, line.unheard, line.interrupted);
+        let at = line.start.as_secs_f32();
+        tracing::debug!(target: "transcript", at, line.heard, line.unheard, line.interrupted);
     }
     tracing::info!(reason = record.end.label(), seconds = record.length.as_secs_f32(), "call ended: {}", record.counts);
 }

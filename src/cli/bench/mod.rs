@@ -30,7 +30,8 @@ pub struct Arguments {
     #[arg(long, env = "MOSHI_BRIDGE_STEPS", value_name = "N")]
     steps: Option<NonZeroUsize>,
     /// Times the first steps of new calls, in place of steps with full caches
-    #[arg(long, env = "MOSHI_BRIDGE_SHORT_CACHES", conflicts_with = "kernels", value_parser = BoolishValueParser::new())]
+    #[arg(long, env = "MOSHI_BRIDGE_SHORT_CACHES", value_parser = BoolishValueParser::new())]
+    #[arg(conflicts_with = "kernels")]
     short_caches: bool,
     /// Finds the most real, paced calls that are served in time, or holds --calls of them
     #[arg(long, env = "MOSHI_BRIDGE_CAPACITY", value_parser = BoolishValueParser::new())]
