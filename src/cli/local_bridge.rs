@@ -27,8 +27,7 @@ pub struct LocalBridge {
     pub server: Server,
     pub dialer: Dialer,
     pub auth_token: String,
-    /// How many calls `serve` would take on this model.
-    pub real_time_calls: usize,
+    pub cost: StepCost,
     reply_times: Arc<Mutex<Vec<Duration>>>,
 }
 
@@ -61,15 +60,14 @@ impl LocalBridge {
     /// It admits a call to every slot of the model, in real time or not.
     pub async fn start(mut model: Box<dyn Model>, setup: CallSetup, seed: Option<u32>) -> Result<Self> {
         let (cost, slots) = (StepCost::measure(model.as_mut())?, model.slots());
-        let real_time_calls = cost.real_time_calls(slots);
         let auth_token = hex::encode(rand::random::<[u8; 16]>());
         let secrets = Secrets { auth_token: auth_token.clone(), shared_key: None };
         let reply_times = Arc::new(Mutex::new(Vec::new()));
         let noted = reply_times.clone();
         let on_reply = Some(Box::new(move |time| noted.lock().expect("pushing does not panic").push(time)) as _);
         let server = Server::bind(Settings { setup, seed, on_reply, ..Settings::loopback(secrets.clone()) }).await?;
-        server.open(vec![Engine::start(model, cost, slots, 0)?])?;
-        Ok(Self { dialer: Dialer::new(server.url(), None, secrets)?, server, auth_token, real_time_calls, reply_times })
+        server.open(vec![Engine::start(model, cost.clone(), slots, 0)?])?;
+        Ok(Self { dialer: Dialer::new(server.url(), None, secrets)?, server, auth_token, cost, reply_times })
     }
 
     pub fn calls(&self) -> usize {

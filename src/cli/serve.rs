@@ -74,14 +74,15 @@ impl Arguments {
     }
 
     fn start_engines(&self) -> Result<Vec<Engine>> {
-        let devices = self.model.targets()?.len();
+        let targets = self.model.targets()?;
+        let devices = targets.len();
         let most = self.max_calls.map_or_else(|| host_calls().min(devices * MOST_SLOTS), usize::from);
         let mut engines = Vec::new();
         for (device, mut model) in self.model.load(most.div_ceil(devices))?.into_iter().enumerate() {
             self.agent.check(model.as_mut())?;
             let cost = StepCost::measure(model.as_mut())?;
             let (share, slots) = ((most + devices - 1 - device) / devices, model.slots());
-            let (real_time, one_call) = (cost.real_time_calls(slots), cost.of(1));
+            let (real_time, one_call) = (cost.default_calls(slots, targets[device]), cost.of(1));
             tracing::info!(device, slots, real_time, "{}: a step for one call takes {one_call:.1?}", model.describe());
             let calls = if self.max_calls.is_some() { share } else { share.min(real_time) };
             ensure!(

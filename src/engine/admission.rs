@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::FRAME_TIME;
 use super::model::Model;
+use crate::backend::target::Target;
 
 /// Plans leave a tenth of a frame for the sockets and for error in the measured cost.
 pub const LATEST_REPLY: Duration = Duration::from_millis(72);
@@ -13,6 +14,8 @@ pub const LATEST_REPLY: Duration = Duration::from_millis(72);
 pub const MOST_SLOTS: usize = 512;
 /// Sockets, codecs and VAD; half of what `bench --bridge` asks of a core.
 const CALLS_PER_HOST_CORE: usize = 100;
+/// On a CPU the model shares cores and caches with the calls, so live steps are slower than those timed alone.
+const CPU_SLOWDOWN: f64 = 1.5;
 
 #[derive(Clone, Debug)]
 pub struct StepCost {
@@ -55,6 +58,15 @@ impl StepCost {
     /// The most calls, up to `slots`, that never miss a frame.
     pub fn real_time_calls(&self, slots: usize) -> usize {
         (1..=slots).take_while(|&calls| self.holds(calls)).count()
+    }
+
+    /// How many calls to take on a device, unless the operator says otherwise.
+    pub fn default_calls(&self, slots: usize, target: Target) -> usize {
+        let slowdown = if target == Target::Cpu { CPU_SLOWDOWN } else { 1.0 };
+        let live =
+            Self { measured: self.measured.iter().map(|&(size, time)| (size, time.mul_f64(slowdown))).collect() };
+        // A lone call has no other to starve, so it needs no such margin.
+        live.real_time_calls(slots).max(self.real_time_calls(1))
     }
 
     fn holds(&self, calls: usize) -> bool {

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::Arguments;
 use crate::carrier::phone::Script;
 use crate::cli::local_bridge::{LocalBridge, Service, caller_speech};
-use crate::engine::admission::MOST_SLOTS;
+use crate::engine::admission::{MOST_SLOTS, host_calls};
 use crate::engine::model::{CallSetup, Model};
 use crate::server::dialer::{Dialer, Outcome};
 
@@ -37,6 +37,7 @@ struct Trial {
 
 struct Bench {
     bridge: LocalBridge,
+    default_max_calls: usize,
     speech: Arc<[f32]>,
     json: bool,
 }
@@ -51,9 +52,10 @@ async fn measure(mut model: Box<dyn Model>, arguments: &Arguments) -> Result<()>
     // The first such call fills every slot, which must not happen while others are live.
     model.open(0, &setup)?;
     let bridge = LocalBridge::start(model, setup, None).await?;
-    let bench = Bench { bridge, speech: caller_speech()?, json: arguments.json };
+    let default_max_calls = bridge.cost.default_calls(slots, arguments.model.targets()?[0]).min(host_calls());
+    let bench = Bench { bridge, default_max_calls, speech: caller_speech()?, json: arguments.json };
     if !bench.json {
-        println!("Of these, `serve` would use {}.", bench.bridge.real_time_calls);
+        println!("Of these, `serve` would use {default_max_calls}.");
         println!(" calls  seconds  p50 ms  p99 ms  max ms  missed  step ms  batch  busy");
     }
     let hold_for = arguments.seconds_or(60);
@@ -69,7 +71,7 @@ async fn measure(mut model: Box<dyn Model>, arguments: &Arguments) -> Result<()>
 impl Bench {
     /// Bisects with short trials, starting from admission's estimate, then backs off until a long one holds.
     async fn search(&self, slots: usize, hold_for: Duration) -> Result<()> {
-        let (mut good, mut bad, mut calls) = (0, slots + 1, self.bridge.real_time_calls.max(1));
+        let (mut good, mut bad, mut calls) = (0, slots + 1, self.default_max_calls.max(1));
         while bad - good > 1 + good / 50 {
             let trial = self.hold(calls, TRY_FOR.min(hold_for), true).await?;
             self.report(&trial, false)?;
@@ -108,7 +110,7 @@ impl Bench {
         // Calls that are slow to be let in would leave the load lighter than it claims to be.
         let is_loaded = service.mean_calls >= 0.95 * calls as f64 - 0.5;
         let in_time = is_loaded && service.missed_frames == 0 && service.reply_ms.p99 <= TARGET_MS;
-        Ok(Trial { calls, in_time, default_max_calls: self.bridge.real_time_calls, service })
+        Ok(Trial { calls, in_time, default_max_calls: self.default_max_calls, service })
     }
 
     /// JSON has only the results, not the steps of the search.

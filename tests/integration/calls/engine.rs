@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use moshi_bridge::backend::Profile;
+use moshi_bridge::backend::target::Target;
 use moshi_bridge::engine::admission::StepCost;
 use moshi_bridge::engine::fake::{FakeModel, Manner};
 use moshi_bridge::engine::model::{CallSetup, Model, Step};
@@ -139,6 +140,14 @@ fn admission_takes_what_a_device_can_hold_and_not_much_less() {
     assert_eq!(cost(4000, 300).real_time_calls(95), 95, "memory is the limit");
     assert_eq!(cost(50_000, 10_000).real_time_calls(95), 1);
     assert_eq!(cost(900_000, 0).real_time_calls(95), 0);
+}
+
+#[test]
+fn a_cpu_is_given_more_margin_but_still_takes_one_call() {
+    let cost_of_demo = cost(9000, 4000);
+    assert!(cost_of_demo.default_calls(512, Target::Cpu) < cost_of_demo.default_calls(512, Target::Gpu(0)));
+    assert_eq!(cost(50_000, 10_000).default_calls(512, Target::Cpu), 1);
+    assert_eq!(cost(900_000, 0).default_calls(512, Target::Cpu), 0);
 }
 
 #[test]
