@@ -22,17 +22,22 @@ pub struct Arguments {
     #[arg(long, env = "MOSHI_BRIDGE_TRACE", value_name = "FILE")]
     trace: Option<PathBuf>,
 
+    /// The caller's side of the call on which the precision's cost is measured: a WAV file of up to 5 minutes [default:
+    /// the bundled call]
+    #[arg(long, env = "MOSHI_BRIDGE_AUDIO", value_name = "FILE", conflicts_with_all = ["trace", "kernels"])]
+    audio: Option<PathBuf>,
+
     /// Compares every CUDA kernel with the CPU back end, on each chosen GPU
     #[arg(long, env = "MOSHI_BRIDGE_KERNELS", conflicts_with = "trace")]
     kernels: bool,
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { model, trace, kernels } = arguments;
+    let Arguments { model, trace, audio, kernels } = arguments;
     match trace {
         Some(path) => trace::run(&model, &path),
         None if kernels => model.targets()?.into_iter().try_for_each(check_kernels),
-        None => cost::run(&model),
+        None => cost::run(&model, audio.as_deref()),
     }
 }
 

@@ -1,16 +1,23 @@
 //! `check` without a trace: what the chosen precision costs against bf16.
 
+use std::path::Path;
+
 use anyhow::{Result, ensure};
 
 use super::open;
+use crate::audio::wav;
+use crate::backend::target::Target;
 use crate::cli::model_options::ModelOptions;
-use crate::engine::model::Model;
-use crate::model::compare::{Cost, Reference};
-use crate::model::{Blueprint, Precision, quantise};
+use crate::engine::model::{Codes, FRAME_SAMPLES, Model, SAMPLE_RATE};
+use crate::model::compare::{self, Cost, Reference};
+use crate::model::{Blueprint, Precision, Source, quantise};
 
-pub fn run(options: &ModelOptions) -> Result<()> {
+/// The reference's logits stay in memory: 0.7 GB for a call of this length on the 7B.
+const LONGEST_MINUTES: usize = 5;
+
+pub fn run(options: &ModelOptions, audio: Option<&Path>) -> Result<()> {
     let (source, target, chosen) = (options.source()?, options.targets()?[0], options.precision());
-    let caller = quantise::bundled_caller();
+    let caller = audio.map_or_else(|| Ok(quantise::bundled_caller()), |path| encode(path, &source, target))?;
     // One at a time, since a device may hold no more.
     let load = |precision| open(Blueprint::load_language(&source, precision)?, target);
     let reference = {
@@ -32,5 +39,18 @@ pub fn run(options: &ModelOptions) -> Result<()> {
         println!("{precision:<24} {:>9.2e} {text_top:>9.2}% {:>9.2e} {audio_top:>9.2}%", text.kl, audio.kl);
         ensure!((text.kl + audio.kl).is_finite(), "the logits are not finite; fetch the checkpoint again");
     }
+    if audio.is_none() {
+        println!(
+            "This is the caller that calibrates the quantiser. For a fair figure, give --audio a call of your own."
+        );
+    }
     Ok(())
+}
+
+fn encode(path: &Path, source: &Source, target: Target) -> Result<Vec<Codes>> {
+    let (mut samples, name) = (wav::read(path, SAMPLE_RATE)?, path.display());
+    let is_short = samples.len() <= LONGEST_MINUTES * 60 * SAMPLE_RATE;
+    ensure!(is_short, "{name} is longer than the limit of {LONGEST_MINUTES} minutes; give a part of it");
+    samples.resize(samples.len().next_multiple_of(FRAME_SAMPLES).max(FRAME_SAMPLES), 0.0);
+    compare::encode(&mut open(Blueprint::load_mimi(source)?, target)?, samples.as_chunks().0)
 }

@@ -5,6 +5,7 @@ mod isolation;
 mod kyutai;
 mod prompts;
 mod quantiser;
+mod seeded;
 mod steering;
 mod traces;
 

@@ -1,6 +1,7 @@
 //! The 4-bit quantiser, and the report of what a precision costs.
 
 use half::bf16;
+use moshi_bridge::audio::wav;
 use moshi_bridge::backend::weights::{GROUP, Matrix};
 use moshi_bridge::model::compare::Divergence;
 use moshi_bridge::model::dense::{Dense, dot};
@@ -93,4 +94,19 @@ fn check_reports_the_cost_of_weights_and_cache_apart() {
     };
     let (weights, cache) = (audio_kl("int4 weights, bf16 cache"), audio_kl("bf16 weights, int8 cache"));
     assert!(0.0 < cache && cache < weights && audio_kl("int4 weights, int8 cache") < 1e-4, "{printed}");
+}
+
+#[test]
+fn check_measures_on_the_users_own_audio_up_to_five_minutes() {
+    let folder = tempfile::tempdir().unwrap();
+    let check_seconds = |seconds: usize| {
+        let (path, side) = (folder.path().join("call.wav"), noise(1, seconds * 8000 / COLUMNS, |_| 0.05));
+        wav::write_stereo(&path, &side, &side).unwrap();
+        let mut command = check("demo", folder.path());
+        command.args(["--weights", "bf16", "--audio"]).arg(path);
+        command
+    };
+    let printed = succeeds(&mut check_seconds(2));
+    assert!(printed.contains("over 25 frames") && printed.contains("\nbf16 weights, int8 cache"), "{printed}");
+    refuses(&mut check_seconds(301), &["call.wav", "5 minutes"]);
 }

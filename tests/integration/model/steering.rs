@@ -79,3 +79,20 @@ fn speech_that_was_taken_back_does_not_reach_the_decoder() {
     let rewound_twice = sound(1, &[talking(22), vec![rewinding(6), SILENCED, rewinding(12)]].concat());
     assert!(relative_error(&rewound_twice, &cut_at_once) < ROUNDING);
 }
+
+#[test]
+fn a_step_allocates_nothing_however_it_is_steered() {
+    let mut runner = on_cpu(Blueprint::load(&Source::Demo, Precision::DEFAULT).unwrap(), 2);
+    (0..2).for_each(|slot| runner.open(slot, &greedy()).unwrap());
+    let (mut batch, mut printed) = ([0, 1].map(|slot| Step { slot, ..Step::default() }), 0);
+    runner.step(&mut batch).unwrap();
+    let allocations = crate::cpu::allocations::count(|| {
+        for index in 0..24 {
+            batch[1].steering = if index == 20 { rewinding(REWIND_STEPS) } else { Steering::default() };
+            runner.step(&mut batch).unwrap();
+            printed += batch[0].text.len();
+        }
+    });
+    assert!(printed > 0);
+    assert_eq!(allocations, 0);
+}
