@@ -46,7 +46,8 @@ impl ProgressHandler for Download {
     fn on_progress(&self, event: &ProgressEvent) {
         match event {
             ProgressEvent::Download(DownloadEvent::Start { total_bytes, .. }) => {
-                self.0.suspend(|| tracing::info!("downloading {} ({} MB)", self.0.message(), total_bytes / 1_000_000));
+                // For logs, where no bar is drawn.
+                tracing::info!("downloading {} ({} MB)", self.0.message(), total_bytes / 1_000_000);
                 self.0.set_length(*total_bytes);
             }
             ProgressEvent::Download(DownloadEvent::Progress { files }) => {

@@ -60,17 +60,34 @@ impl Folder {
     }
 }
 
-/// The address of a hub on loopback that gives every request one status.
-pub fn hub_that_answers(status: &'static str) -> String {
+/// The address of a hub on loopback, whose `answer` takes a file's name to a status and a body.
+fn hub(answer: impl Fn(&str) -> (&'static str, Vec<u8>) + Send + 'static) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = format!("http://{}", listener.local_addr().unwrap());
     std::thread::spawn(move || {
         for mut stream in listener.incoming().map_while(Result::ok) {
-            BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
-            write!(stream, "HTTP/1.1 {status}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n").unwrap();
+            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+            let request: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+            let name = request[0].split(' ').nth(1).unwrap().rsplit('/').next().unwrap();
+            let ((status, body), commit) = (answer(name), "c".repeat(40));
+            let headers = format!("ETag: \"{name}\"\r\nX-Repo-Commit: {commit}\r\nContent-Length: {}", body.len());
+            write!(stream, "HTTP/1.1 {status}\r\n{headers}\r\nConnection: close\r\n\r\n").unwrap();
+            stream.write_all(if request[0].starts_with("GET") { &body } else { &[] }).unwrap();
         }
     });
     address
+}
+
+pub fn hub_that_answers(status: &'static str) -> String {
+    hub(move |_| (status, Vec::new()))
+}
+
+/// `check` on a model from `hub`, with the hub's cache and ours in `home`.
+fn check_from_hub(hub: String, home: &Path) -> Command {
+    let mut command = check("example/receptionist", home);
+    command.env("HF_ENDPOINT", hub).env("HF_HOME", home).env_remove("HF_HUB_CACHE").env_remove("HF_TOKEN");
+    command.args(["--weights", "int4", "--trace"]).arg(trace_path("receptionist"));
+    command
 }
 
 #[test]
@@ -141,10 +158,25 @@ fn kyutais_own_checkpoints_refuse_a_prompt() {
 fn a_gated_model_names_the_token() {
     let cache = tempfile::tempdir().unwrap();
     for status in ["401 Unauthorized", "403 Forbidden"] {
-        let mut command = check("nvidia/personaplex-7b-v1", cache.path());
-        command.env("HF_HOME", cache.path()).env_remove("HF_HUB_CACHE").env_remove("HF_TOKEN");
-        refuses(command.env("HF_ENDPOINT", hub_that_answers(status)), &["gated", "HF_TOKEN"]);
+        refuses(&mut check_from_hub(hub_that_answers(status), cache.path()), &["gated", "HF_TOKEN"]);
     }
+}
+
+#[test]
+fn a_model_is_downloaded_once_and_then_needs_no_hub() {
+    let (folder, home) = (Folder::new(), tempfile::tempdir().unwrap());
+    let files = folder.0.path().to_owned();
+    let serving =
+        hub(move |name| fs::read(files.join(name)).map_or(("404 Not Found", Vec::new()), |file| ("200 OK", file)));
+    let downloaded = succeeds(&mut check_from_hub(serving, home.path()));
+    assert_eq!(succeeds(&mut check_from_hub(hub_that_answers("403 Forbidden"), home.path())), downloaded);
+}
+
+#[test]
+fn a_repository_that_holds_no_moshi_is_named() {
+    let home = tempfile::tempdir().unwrap();
+    let mut command = check_from_hub(hub_that_answers("404 Not Found"), home.path());
+    refuses(&mut command, &["example/receptionist has no tokenizer_spm_32k_3.model", "PyTorch layout"]);
 }
 
 #[test]
