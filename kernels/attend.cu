@@ -11,7 +11,7 @@ struct AttendArguments {
   u8* partials;   // [tokens, heads, splits] of Softmax
   u32* arrivals;  // [tokens, heads], zero between launches
   u32 warp_bytes;
-  u32 prefetch;  // whether the launch is small enough for all its tiles to wait in L2
+  u32 unused;
 };
 
 constexpr int SHARE = HeadVector::SHARE;
@@ -77,7 +77,8 @@ struct Tile {
   DEVICE void load(const u8* bytes) {
     u64 policy = evict_first_policy();
 #pragma unroll
-    for (int i = 0; i < TILE_FRAGMENTS; ++i) fragments[i] = load_once_16(bytes + i * WARP_LOAD_BYTES + 16 * lane(), policy);
+    for (int i = 0; i < TILE_FRAGMENTS; ++i)
+      fragments[i] = load_once_16(bytes + i * WARP_LOAD_BYTES + 16 * lane(), policy);
   }
 
   DEVICE uint4 fragment(int index, int part) const {
@@ -97,14 +98,6 @@ struct Walk {
   DEVICE bool sees(u32 tile, u32 entry) const {
     u32 index = tile * TILE_ENTRIES + entry;
     return entry < TILE_ENTRIES && index >= oldest && index <= (u32)head.index;
-  }
-
-  DEVICE void prefetch() const {
-    for (u32 tile = first_tile + lane() * warps(); tile < end_tile; tile += WARP * warps()) {
-      prefetch_l2(head.keys(tile), TILE_BYTES);
-      if (Cache::QUANTISED) prefetch_l2(head.scales(tile), TILE_ENTRIES * sizeof(float2));
-      prefetch_l2(head.values(tile), TILE_BYTES);
-    }
   }
 
   DEVICE void score_keys(WarpMemory& memory) {
@@ -183,7 +176,8 @@ struct Walk {
     for (int block = 0; block < HEAD_WIDTH / 16; ++block) {
       float upper = Cache::join(sums[block][0], sums[block][1]), lower = Cache::join(sums[block][2], sums[block][3]);
       if (quad_lane() < 2) {
-        memory.result.sums[16 * block + 8 * quad_lane() + quad()] = ((quad_lane() ? lower : upper) - centre) * largest_scale;
+        memory.result.sums[16 * block + 8 * quad_lane() + quad()] =
+            ((quad_lane() ? lower : upper) - centre) * largest_scale;
       }
     }
     total = warp_sum(total);
@@ -200,7 +194,8 @@ struct Walk {
     for (uint4& f : values.fragments) f = make_uint4(f.x & first, f.y & first, f.z & second, f.w & second);
   }
 
-  static DEVICE void multiply_values(const Tile& values, const Planes& weights, Cache::Sum (&sums)[HEAD_WIDTH / 16][4]) {
+  static DEVICE void multiply_values(const Tile& values, const Planes& weights,
+                                     Cache::Sum (&sums)[HEAD_WIDTH / 16][4]) {
     constexpr int STEPS = TILE_ENTRIES / FRAGMENT_COLUMNS, STORED_BLOCKS = STORED_WIDTH / 16;
 #pragma unroll
     for (int step = 0; step < STEPS; ++step) {
@@ -235,14 +230,16 @@ KERNEL(THREADS, RESIDENT_BLOCKS) attend(AttendArguments op) {
   u32 tiles = head.index < 0 ? 0 : head.index / TILE_ENTRIES + 1 - oldest_tile;
   u32 split_tiles = ((tiles + gridDim.x - 1) / gridDim.x + warps() - 1) / warps() * warps();
   u32 start = blockIdx.x * split_tiles;
-  Walk walk = {head, oldest, oldest_tile + start + warp(), oldest_tile + min(start + split_tiles, tiles),
-               MINUS_INFINITY_SCORE, 0.0f};
-  if (op.prefetch) walk.prefetch();
+  Walk walk = {
+      head, oldest, oldest_tile + start + warp(), oldest_tile + min(start + split_tiles, tiles), MINUS_INFINITY_SCORE,
+      0.0f};
   wait_for_earlier_kernels();
   let_next_kernel_start();
   if (start >= tiles) return;
 
-  auto memory_of = [&](u32 of_warp) -> WarpMemory& { return *(WarpMemory*)(shared_memory() + of_warp * op.warp_bytes); };
+  auto memory_of = [&](u32 of_warp) -> WarpMemory& {
+    return *(WarpMemory*)(shared_memory() + of_warp * op.warp_bytes);
+  };
   walk.score_keys(memory_of(warp()));
   walk.weigh_values(memory_of(warp()));
   __syncthreads();

@@ -2,6 +2,5 @@
 
 KERNEL(128, 1) attend_steps(AttendStepsArguments op) {
   let_next_kernel_start();
-  wait_for_earlier_kernels();
-  attend_all_steps(op);
+  attend_all_steps(op, [] { wait_for_earlier_kernels(); });
 }

@@ -1,23 +1,60 @@
 // fused: a whole stage in one launch, which is how the depth loop runs: 8 steps of 6 layers, and their sampling.
 //
 // One block stays on each multiprocessor and walks a table of phases, each the same code as the op's own kernel, with
-// a grid barrier between dependent phases. Limited by that chain, so the waits are put to use: the next product's
-// weights go to shared memory meanwhile, and those of the one after it to L2.
-// VARIANTS is the list of `Linear<...>` that the phases name.
+// a grid barrier between dependent phases. Limited by that chain, so the waits are put to use: before a product, the
+// block's share of the next one is sent for to shared memory, and of the one after that to L2.
+// SHAPES defines the products' shapes, and SHAPE_NAMES lists them.
 #include "attend_steps.cuh"
 #include "embed.cuh"
 #include "linear.cuh"
 #include "sample.cuh"
 
-enum Kind : u32 { NOTHING, EMBED, SAMPLE, ATTEND_STEPS, FIRST_LINEAR };
-constexpr int SCRATCH_BYTES = 256;  // for embed and sample
+SHAPES
+
+enum Kind : u32 { EMBED, SAMPLE, ATTEND_STEPS, FIRST_LINEAR };
+constexpr u32 SCRATCH_BYTES = 256;  // for embed and sample
+// The last warp keeps the grid barrier. It copies no weights, which its fence would have to wait for.
+constexpr u32 KEEPER = FUSED_THREADS - WARP;
+
+// The first `threads` threads share this.
+DEVICE void copy_async(u8* to, const u8* from, u32 bytes, u32 threads) {
+  to = copy_target(to + 16 * threadIdx.x);
+  const u8* end = from + bytes;
+  u64 policy = evict_first_policy();
+#pragma unroll 2
+  for (from += 16 * threadIdx.x; from < end; from += 16 * threads, to += 16 * threads) copy_async_16(to, from, policy);
+}
+
+// A matrix in equal slabs of whole tiles, one a block. A ragged last slab moves back, as `Linear` expects.
+struct Slabs {
+  const u8* matrix;
+  u32 matrix_bytes;
+  u32 slab_bytes;
+
+  // Null for a block that has none.
+  DEVICE const u8* mine() const {
+    u32 start = blockIdx.x * slab_bytes;
+    return start < matrix_bytes ? matrix + min(start, matrix_bytes - slab_bytes) : nullptr;
+  }
+
+  // Is one group of copies, even if empty.
+  DEVICE void copy_to(u8* memory) const {
+    const u8* from = mine();
+    if (from && threadIdx.x < KEEPER) copy_async(memory, from, slab_bytes, KEEPER);
+    copy_async_commit();
+  }
+
+  DEVICE void prefetch() const {
+    if (threadIdx.x == KEEPER - WARP && mine()) prefetch_l2(mine(), slab_bytes);
+  }
+};
 
 struct Phase {
-  u32 kind;          // FIRST_LINEAR + i is the i-th variant
-  u32 grid_barrier;  // whether the next phase reads what other blocks wrote
-  u32 next_linear;   // a phase whose weights start to load after this one, or 0
-  u32 ahead_bytes;
-  const u8* ahead;  // weights to bring to L2 after this phase
+  u32 kind;   // FIRST_LINEAR + i is a product of the i-th shape
+  u32 waits;  // whether it reads what other blocks wrote in the phase before
+  // Products lie at the two ends of the arena by turns. These are this one's offset and the next one's.
+  u32 offset, next_offset;
+  Slabs next, later;
   union {
     EmbedArguments embed;
     SampleArguments sample;
@@ -27,92 +64,85 @@ struct Phase {
 };
 static_assert(sizeof(Phase) == PHASE_BYTES, "`fused.rs` lays a phase out differently");
 
+// Both only ever rise, and may wrap.
+struct Counters {
+  u32 arrivals;
+  u32 arrivals_before_launch;
+};
+
 struct FusedArguments {
-  const uint4* phases;
-  u32* arrivals;
+  const u8* phases;
+  Counters* counters;
+  Slabs first;  // lies at offset 0
   u32 phase_count;
   u32 table_bytes;
 };
 
-// Each round of arrivals adds up to 2^31, so the counter's top bit flips when the last block is in, and it never
-// needs a reset.
 struct GridBarrier {
-  u32* arrivals;
-  u32 ticket;
+  Counters* counters;
+  u32 expected;
 
   // Comes after a block barrier.
   DEVICE void enter() {
-    if (threadIdx.x == 0) ticket = arrive(arrivals, blockIdx.x == 0 ? 0x80000000u - (gridDim.x - 1) : 1);
+    if (threadIdx.x == KEEPER) signal(&counters->arrivals);
+    expected += gridDim.x;
   }
 
-  DEVICE void leave() const {
-    if (threadIdx.x == 0) {
-      while (((load_acquire(arrivals) ^ ticket) & 0x80000000u) == 0) {
-      }
+  // Is a block barrier too, and only that in a phase that did not enter.
+  DEVICE void leave(bool entered) const {
+    while (entered && threadIdx.x == KEEPER && (int)(load_acquire(&counters->arrivals) - expected) < 0) {
     }
     __syncthreads();
   }
 };
 
-// Starts this block's first group of tiles or, if that is done, finishes all of its groups.
-template <bool STARTED, class Variant, class... Others>
-DEVICE void advance_linear(u32 variant, const LinearArguments& op, u8* memory) {
-  if (variant > 0) {
-    if constexpr (sizeof...(Others) > 0) advance_linear<STARTED, Others...>(variant - 1, op, memory);
+template <class Shape, class... Others>
+DEVICE void run_linear(u32 shape, const Phase& phase, u8* arena, const GridBarrier& barrier) {
+  if (shape > 0) {
+    if constexpr (sizeof...(Others) > 0) run_linear<Others...>(shape - 1, phase, arena, barrier);
     return;
   }
-  Variant product = {op, memory, blockIdx.x * Variant::BLOCK_TILES, 0};
-  while (product.first_tile < op.matrix.tiles) {
-    if (STARTED) {
-      product.finish();
-      product.first_tile += gridDim.x * Variant::BLOCK_TILES;
-      if (product.first_tile >= op.matrix.tiles) return;
-      __syncthreads();
-    }
-    product.start();
-    if (!STARTED) return;
-  }
+  auto wait_for_input = [&] {
+    phase.next.copy_to(arena + phase.next_offset);
+    phase.later.prefetch();
+    copy_async_wait<1>();
+    barrier.leave(phase.waits);
+  };
+  u32 first_tile = blockIdx.x * Shape::TILES;
+  if (first_tile >= Shape::ROW_TILES) return wait_for_input();
+  // A copy, so that it is in registers before the wait.
+  LinearArguments op = phase.linear;
+  Linear<Shape, ResidentWeights<Shape>>{op, arena + phase.offset, first_tile, 0}.run(wait_for_input);
 }
 
-DEVICE void run_phase(const Phase& phase, u8* scratch, u8* weights) {
-  if (phase.kind >= FIRST_LINEAR) {
-    advance_linear<true, VARIANTS>(phase.kind - FIRST_LINEAR, phase.linear, weights);
-  } else if (phase.kind == ATTEND_STEPS) {
-    attend_all_steps(phase.attend_steps);
-  } else if (phase.kind != NOTHING) {
-    // Both give a row to the same block, so a token needs no grid barrier on its way from one to the other.
-    for (u32 row = blockIdx.x; row < phase.embed.batch.size; row += gridDim.x) {
-      if (phase.kind == EMBED) embed_row(phase.embed, scratch, row, 0, 1);
-      else sample_row(phase.sample, scratch, row);
-      __syncthreads();
-    }
-  }
-}
-
-DEVICE void prefetch_share(const u8* bytes, u32 length) {
-  u32 share = (length / 16 + gridDim.x - 1) / gridDim.x * 16, start = blockIdx.x * share;
-  if (threadIdx.x == blockDim.x - 1 && start < length) prefetch_l2(bytes + start, min(share, length - start));
-}
-
-KERNEL(THREADS, 1) fused(FusedArguments stage) {
-  u8* scratch = shared_memory();
-  uint4* table = (uint4*)(scratch + SCRATCH_BYTES);
-  u8* weights = (u8*)table + stage.table_bytes;
-  for (u32 i = threadIdx.x; i < stage.table_bytes / 16; i += blockDim.x) table[i] = stage.phases[i];
-  __syncthreads();
-
-  const Phase* phases = (const Phase*)table;
-  GridBarrier barrier = {stage.arrivals, 0};
-  for (u32 index = 0; index < stage.phase_count; ++index) {
-    const Phase& phase = phases[index];
-    run_phase(phase, scratch, weights);
+DEVICE void run_phase(const Phase& phase, u8* scratch, u8* arena, const GridBarrier& barrier) {
+  if (phase.kind >= FIRST_LINEAR) return run_linear<SHAPE_NAMES>(phase.kind - FIRST_LINEAR, phase, arena, barrier);
+  if (phase.kind == ATTEND_STEPS) return attend_all_steps(phase.attend_steps, [&] { barrier.leave(phase.waits); });
+  barrier.leave(phase.waits);
+  // Both give a row to the same block, so a token needs no grid barrier on its way from one to the other.
+  for (u32 row = blockIdx.x; row < phase.embed.batch.size; row += gridDim.x) {
+    if (phase.kind == EMBED)
+      embed_row(phase.embed, scratch, row, 0, 1);
+    else
+      sample_row(phase.sample, scratch, row);
     __syncthreads();
-    if (phase.grid_barrier) barrier.enter();
-    if (phase.next_linear) {
-      const Phase& next = phases[phase.next_linear];
-      advance_linear<false, VARIANTS>(next.kind - FIRST_LINEAR, next.linear, weights);
-    }
-    if (phase.ahead) prefetch_share(phase.ahead, phase.ahead_bytes);
-    if (phase.grid_barrier) barrier.leave();
   }
+}
+
+KERNEL(FUSED_THREADS, 1) fused(FusedArguments stage) {
+  u8* scratch = shared_memory();
+  u8* table = scratch + SCRATCH_BYTES;
+  u8* arena = table + stage.table_bytes;
+  GridBarrier barrier = {stage.counters, stage.counters->arrivals_before_launch};
+  copy_async(table, stage.phases, stage.table_bytes, FUSED_THREADS);
+  stage.first.copy_to(arena);
+  copy_async_wait<0>();
+
+  for (u32 index = 0; index < stage.phase_count; ++index) {
+    __syncthreads();
+    const Phase& phase = ((const Phase*)table)[index];
+    if (phase.waits) barrier.enter();
+    run_phase(phase, scratch, arena, barrier);
+  }
+  if (blockIdx.x == 0 && threadIdx.x == 0) stage.counters->arrivals_before_launch = barrier.expected;
 }

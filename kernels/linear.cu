@@ -1,11 +1,13 @@
-// One matrix product. VARIANT is a `Linear<...>`; the grid is (groups of tiles, groups of tokens).
+// One matrix product. SHAPES defines Shape0, and the grid is (groups of tiles, groups of tokens).
 #include "linear.cuh"
 
-KERNEL(THREADS, RESIDENT_BLOCKS) linear(LinearArguments op) {
-  VARIANT product = {op, shared_memory(), blockIdx.x * VARIANT::BLOCK_TILES, blockIdx.y * VARIANT::BLOCK_TOKENS};
-  product.start();
-  wait_for_earlier_kernels();
-  let_next_kernel_start();
-  product.finish();
-  if (VARIANT::KEEPS_HISTORY) save_history(op.input);
+SHAPES
+
+KERNEL(Shape0::WARPS* WARP, 1) linear(LinearArguments op) {
+  u32 first_tile = blockIdx.x * Shape0::TILES, first_token = blockIdx.y * 8 * Shape0::TOKEN_TILES;
+  Linear<Shape0, WeightStream<Shape0>>{op, shared_memory(), first_tile, first_token}.run([] {
+    wait_for_earlier_kernels();
+    let_next_kernel_start();
+  });
+  Signal<Shape0>::save_history(op.input);
 }

@@ -1,129 +1,163 @@
 // The inputs of a matrix product: read from L2 straight into mma fragments, with the norm or the convolution's
-// history applied on the way.
+// history applied on the way. `linear.cuh` describes a Shape.
 #pragma once
 #include "row.cuh"
 #include "weights.cuh"
 
-enum Input { NARROW, WIDE, RMS_NORM, STANDARDISE, CONVOLVED };
+enum Before : u32 { NOTHING_BEFORE, ELU_BEFORE, RMS_NORM, STANDARDISE };
 
 // A slot keeps an op's history as it stood after each of this many positions, which is what makes a rewind free.
-constexpr int HISTORY_POSITIONS = 18;
+constexpr u32 HISTORY_POSITIONS = 18;
 
 struct LinearInput {
   Batch batch;
   View values;
   State history;
   const float* gain;
-  u32 tokens;  // in a row
-  u32 stride;
-  u32 columns;
-  u32 repeated_channels;  // of the padding; 0 pads with zeros
-  u32 elu;
-  float epsilon;
-
-  DEVICE u32 history_length() const { return columns - stride; }
-  DEVICE u32 total_tokens() const { return batch.size * tokens; }
-
-  DEVICE float* history_after(u32 row, int position) const {
-    return (float*)history.of(batch.rows[row]) + position % HISTORY_POSITIONS * history_length();
-  }
 };
 
 DEVICE float elu(float x) { return x > 0.0f ? x : __expf(x) - 1.0f; }
 
 // One row's input, continued to the left by its history.
+template <class Shape>
 struct Signal {
-  const float* now;
-  const float* past_end;  // null at position 0
+  static constexpr int HISTORY = Shape::COLUMNS - Shape::STRIDE, VALUE_BYTES = Shape::NARROW_INPUT ? 2 : 4;
 
-  static DEVICE Signal of(const LinearInput& input, u32 row) {
-    int position = input.batch.position(row);
-    const float* past_end = position > 0 ? input.history_after(row, position - 1) + input.history_length() : nullptr;
-    return {input.values.floats(row), past_end};
+  const u8* now;
+  const u8* past_end;  // null at position 0
+
+  static DEVICE u8* history_after(const LinearInput& input, u32 row, u32 position) {
+    return input.history.of(input.batch.rows[row]) + position % HISTORY_POSITIONS * (HISTORY * VALUE_BYTES);
   }
 
-  // Null stands for zeros.
-  DEVICE const float* at(const LinearInput& input, int index) const {
-    if (index >= 0) return now + index;
-    if (past_end) return past_end + index;
-    return input.repeated_channels ? now + (index + input.history_length()) % input.repeated_channels : nullptr;
+  static DEVICE Signal of(const LinearInput& input, u32 row) {
+    int position = HISTORY > 0 ? input.batch.position(row) : 0;
+    return {input.values.bytes(row),
+            position > 0 ? history_after(input, row, position - 1) + HISTORY * VALUE_BYTES : nullptr};
+  }
+
+  // The next 16 * LOADS bytes.
+  template <int LOADS>
+  DEVICE void load(int index, uint4 (&values)[LOADS], bool wanted) const {
+    const u8* base = now;
+    if (HISTORY > 0 && index < 0) {
+      if (past_end)
+        base = past_end;
+      else if constexpr (Shape::REPEATED_CHANNELS > 0)
+        index = (u32)(index + HISTORY) % Shape::REPEATED_CHANNELS;
+      else
+        wanted = false;
+    }
+#pragma unroll
+    for (int i = 0; i < LOADS; ++i) {
+      values[i] = wanted ? ((const uint4*)(base + (long long)index * VALUE_BYTES))[i] : make_uint4(0, 0, 0, 0);
+    }
+  }
+
+  // The whole grid shares this.
+  static DEVICE void save_history(const LinearInput& input) {
+    if constexpr (HISTORY > 0) {
+      constexpr u32 PIECES = HISTORY / 4;
+      u32 threads = gridDim.x * gridDim.y * blockDim.x;
+      u32 thread = (blockIdx.y * gridDim.x + blockIdx.x) * blockDim.x + threadIdx.x;
+      for (u32 item = thread; item < input.batch.size * PIECES; item += threads) {
+        u32 row = item / PIECES, piece = item % PIECES;
+        int position = input.batch.position(row);
+        if (position < 0) continue;
+        uint4 values[1];
+        of(input, row).load((int)(Shape::TOKENS * Shape::STRIDE + 4 * piece) - HISTORY, values, true);
+        ((uint4*)history_after(input, row, position))[piece] = values[0];
+      }
+    }
   }
 };
 
-DEVICE uint4 load_or_zero(const void* address, int piece) {
-  return address ? ((const uint4*)address)[piece] : make_uint4(0, 0, 0, 0);
-}
+// A warp's view of a block's tokens. Each quad reads one token in every eight, and each of its lanes two runs of eight
+// values in a chunk. The loads for AHEAD turns are in flight at a time, each in its own set of registers.
+template <class Shape>
+struct InputReader {
+  static constexpr u32 TOKEN_TILES = Shape::TOKEN_TILES, AHEAD = Shape::AHEAD, RUN_LOADS = Shape::NARROW_INPUT ? 1 : 2;
+  static constexpr u32 TURN_COLUMNS = Shape::WARPS * CHUNK_COLUMNS;
 
-// The whole grid shares this.
-DEVICE void save_history(const LinearInput& input) {
-  u32 pieces = input.history_length() / 4;
-  u32 threads = gridDim.x * gridDim.y * blockDim.x;
-  u32 thread = (blockIdx.y * gridDim.x + blockIdx.x) * blockDim.x + threadIdx.x;
-  for (u32 item = thread; item < input.batch.size * pieces; item += threads) {
-    u32 row = item / pieces, piece = item % pieces;
-    int position = input.batch.position(row);
-    if (position < 0) continue;
-    int index = (int)(input.tokens * input.stride + 4 * piece) - (int)input.history_length();
-    ((uint4*)input.history_after(row, position))[piece] = load_or_zero(Signal::of(input, row).at(input, index), 0);
-  }
-}
+  Signal<Shape> signals[TOKEN_TILES];
+  int starts[TOKEN_TILES];
+  const float* gain;
+  uint4 runs[AHEAD][TOKEN_TILES][2][RUN_LOADS];
+  float4 gains[AHEAD][2][2];
+  float sums[TOKEN_TILES], sums_of_squares[TOKEN_TILES];
 
-// A lane's share of one token: two runs of eight values in each chunk. `request` starts the loads and `take` uses
-// them, so that a chunk's product runs in between.
-template <Input INPUT>
-struct TokenReader {
-  static constexpr int RUN_LOADS = INPUT == NARROW ? 1 : 2;
+  static DEVICE u32 first_column() { return warp() * CHUNK_COLUMNS + 8 * quad_lane(); }
 
-  Signal signal;
-  int start;
-  uint4 runs[2][RUN_LOADS];
-  float sum, sum_of_squares;
-
-  DEVICE void open(const LinearInput& input, u32 token) {
-    token = min(token, input.total_tokens() - 1);
-    u32 row = token / input.tokens;
-    signal = INPUT == CONVOLVED ? Signal::of(input, row) : Signal{input.values.floats(row), nullptr};
-    start = (int)(token % input.tokens * input.stride) - (int)input.history_length();
-    sum = sum_of_squares = 0.0f;
+  // Whether a run of a turn that exists lies inside the input.
+  static DEVICE bool has(u32 offset) {
+    return Shape::COLUMNS % TURN_COLUMNS == 0 || offset + first_column() < Shape::COLUMNS;
   }
 
-  DEVICE void request(const LinearInput& input, u32 chunk) {
+  // Reads nothing that an earlier op writes.
+  DEVICE void open(const LinearInput& input, u32 first_token) {
 #pragma unroll
-    for (int run = 0; run < 2; ++run) {
-      u32 column = chunk * CHUNK_COLUMNS + 32 * run + 8 * quad_lane();
-      int index = start + (int)column;
-      const void* address = nullptr;
-      if (column < input.columns) {
-        if (INPUT == NARROW) address = (const u16*)signal.now + index;
-        else if (INPUT == CONVOLVED) address = signal.at(input, index);
-        else address = signal.now + index;
-      }
+    for (u32 t = 0; t < TOKEN_TILES; ++t) {
+      u32 token = min(first_token + 8 * t + quad(), input.batch.size * Shape::TOKENS - 1);
+      signals[t] = Signal<Shape>::of(input, token / Shape::TOKENS);
+      starts[t] = (int)(token % Shape::TOKENS * Shape::STRIDE + first_column()) - Signal<Shape>::HISTORY;
+      sums[t] = sums_of_squares[t] = 0.0f;
+    }
+    gain = Shape::BEFORE == RMS_NORM ? in_global(input.gain) + first_column() : nullptr;
 #pragma unroll
-      for (int load = 0; load < RUN_LOADS; ++load) runs[run][load] = load_or_zero(address, load);
+    for (u32 turn = 0; turn < AHEAD; ++turn) request_gain(turn, turn);
+  }
+
+  DEVICE void start() {
+#pragma unroll
+    for (u32 turn = 0; turn < AHEAD; ++turn) request_tokens(turn, turn);
+  }
+
+  // Gives a turn's fragments, and asks for a later turn in their place.
+  DEVICE void take(u32 turn, u32 set, uint2 (&fragments)[TOKEN_TILES][CHUNK_STEPS]) {
+#pragma unroll
+    for (u32 t = 0; t < TOKEN_TILES; ++t) {
+#pragma unroll
+      for (u32 step = 0; step < CHUNK_STEPS; ++step) fragments[t][step] = fragment(set, t, step);
+    }
+    if (turn + AHEAD >= Turns<Shape>::COUNT) return;
+    request_gain(turn + AHEAD, set);
+    request_tokens(turn + AHEAD, set);
+  }
+
+  DEVICE void request_gain(u32 turn, u32 set) {
+#pragma unroll
+    for (u32 i = 0; i < 4; ++i) {
+      if (Shape::BEFORE != RMS_NORM) break;
+      u32 offset = turn * TURN_COLUMNS + 32 * (i / 2);
+      gains[set][i / 2][i % 2] =
+          has(offset) ? ((const float4*)(gain + offset))[i % 2] : make_float4(0.0f, 0.0f, 0.0f, 0.0f);
     }
   }
 
-  template <class Format>
-  DEVICE void take(const LinearInput& input, const TokenReader<WIDE>& gain, uint2 (&steps)[CHUNK_STEPS]) {
+  DEVICE void request_tokens(u32 turn, u32 set) {
 #pragma unroll
-    for (int step = 0; step < CHUNK_STEPS; ++step) {
-      uint4 bits = runs[step / 2][step % RUN_LOADS];
-      if constexpr (INPUT == NARROW) {
-        steps[step] = step % 2 ? make_uint2(bits.z, bits.w) : make_uint2(bits.x, bits.y);
-      } else {
-        uint4 gains = gain.runs[step / 2][step % 2];
-        steps[step].x = Format::pack(prepare(input, bits.x, gains.x), prepare(input, bits.y, gains.y));
-        steps[step].y = Format::pack(prepare(input, bits.z, gains.z), prepare(input, bits.w, gains.w));
+    for (u32 t = 0; t < TOKEN_TILES; ++t) {
+#pragma unroll
+      for (u32 run = 0; run < 2; ++run) {
+        u32 offset = turn * TURN_COLUMNS + 32 * run;
+        signals[t].load(starts[t] + (int)offset, runs[set][t][run], has(offset));
       }
     }
+  }
+
+  DEVICE uint2 fragment(u32 set, u32 t, u32 step) {
+    uint4 bits = runs[set][t][step / 2][step % RUN_LOADS];
+    if (Shape::NARROW_INPUT) return step % 2 ? make_uint2(bits.z, bits.w) : make_uint2(bits.x, bits.y);
+    float4 by = Shape::BEFORE == RMS_NORM ? gains[set][step / 2][step % 2] : make_float4(1.0f, 1.0f, 1.0f, 1.0f);
+    return make_uint2(Shape::Format::pack(prepare(t, bits.x) * by.x, prepare(t, bits.y) * by.y),
+                      Shape::Format::pack(prepare(t, bits.z) * by.z, prepare(t, bits.w) * by.w));
   }
 
   // A norm's divisor is known only at the end, so it is applied to the product.
-  DEVICE float prepare(const LinearInput& input, u32 bits, u32 gain) {
+  DEVICE float prepare(u32 t, u32 bits) {
     float x = __uint_as_float(bits);
-    if (INPUT == STANDARDISE) sum += x;
-    if (INPUT == STANDARDISE || INPUT == RMS_NORM) sum_of_squares += x * x;
-    if (INPUT == RMS_NORM) return x * __uint_as_float(gain);
-    return INPUT == CONVOLVED && input.elu ? elu(x) : x;
+    if (Shape::BEFORE == STANDARDISE) sums[t] += x;
+    if (Shape::BEFORE == STANDARDISE || Shape::BEFORE == RMS_NORM) sums_of_squares[t] += x * x;
+    return Shape::BEFORE == ELU_BEFORE ? elu(x) : x;
   }
 };

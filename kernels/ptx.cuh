@@ -16,11 +16,25 @@ DEVICE u8* shared_memory() {
 
 // ---- Memory ----
 
+// Says that a pointer read from memory is to global memory, which the compiler cannot tell.
+template <class T>
+DEVICE T* in_global(T* pointer) {
+  __builtin_assume(__isGlobal(pointer));
+  return pointer;
+}
+
 // Marks lines that are read once, so that they leave L2 first.
 DEVICE u64 evict_first_policy() {
   u64 policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
   return policy;
+}
+
+// The same pointer, for `copy_async_16` at constant offsets; the whole warp calls it. If ptxas 13.0 can see a uniform
+// part in a copy's target, it encodes the copy with its cache hint as an illegal instruction on sm_90.
+DEVICE u8* copy_target(u8* shared) {
+  u32 address = (u32)__cvta_generic_to_shared(shared);
+  return (u8*)__cvta_shared_to_generic(__shfl_sync(0xffffffffu, address, threadIdx.x % WARP));
 }
 
 // Starts a 16-byte copy from global to shared memory. It has landed only after a wait covers its group.
@@ -65,6 +79,9 @@ DEVICE u32 arrive(u32* counter, u32 amount) {
   asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1], %2;" : "=r"(old) : "l"(counter), "r"(amount) : "memory");
   return old;
 }
+
+// Adds one and publishes earlier writes, with no answer to wait for.
+DEVICE void signal(u32* counter) { asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory"); }
 
 // Reads a counter that other blocks are changing, and sees what they published.
 DEVICE u32 load_acquire(const u32* counter) {

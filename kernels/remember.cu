@@ -33,8 +33,10 @@ KERNEL(2 * WARP, 1) remember(RingArguments ring) {
   for (int i = 0; i < HeadVector::SHARE; ++i) {
     u32 dimension = HeadVector::SHARE * lane() + i;
     if (dimension >= STORED_WIDTH) break;
-    if (is_key) tile_element(head.keys(tile), entry, dimension, STORED_WIDTH) = (Element)codes[i];
-    else tile_element(head.values(tile), dimension, entry, TILE_ENTRIES) = (Element)codes[i];
+    if (is_key)
+      tile_element(head.keys(tile), entry, dimension, STORED_WIDTH) = (Element)codes[i];
+    else
+      tile_element(head.values(tile), dimension, entry, TILE_ENTRIES) = (Element)codes[i];
   }
   if (Cache::QUANTISED && lane() == 0) ((float*)(head.scales(tile) + entry))[warp()] = scale;
 }

@@ -110,7 +110,8 @@ struct HeadVector {
   // In the basis that the cache uses.
   static DEVICE HeadVector load(const Head& head, Projection projection) {
     const RingArguments& ring = head.ring;
-    const float* source = ring.qkv.floats(head.row) + ((head.token * 3 + projection) * ring.heads + head.head) * HEAD_WIDTH;
+    const float* source =
+        ring.qkv.floats(head.row) + ((head.token * 3 + projection) * ring.heads + head.head) * HEAD_WIDTH;
     HeadVector vector;
 #pragma unroll
     for (int i = 0; i < SHARE; i += 2) {

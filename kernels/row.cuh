@@ -39,7 +39,7 @@ struct View {
   u32 row_bytes;
   u32 narrow;
 
-  DEVICE u8* bytes(u32 row) const { return first_row + (u64)row * row_bytes; }
+  DEVICE u8* bytes(u32 row) const { return in_global(first_row) + (u64)row * row_bytes; }
   DEVICE float* floats(u32 row) const { return (float*)bytes(row); }
 
   DEVICE void store(u32 row, u32 index, float value) const {

@@ -39,7 +39,7 @@ struct Contest {
   static DEVICE Contest empty() { return {MINUS_INFINITY_SCORE, 0, 0}; }
 
   DEVICE void absorb(Contest other) {
-    bool wins = other.score > score || (other.score == score && other.index < index);
+    bool wins = (other.score > score) | ((other.score == score) & (other.index < index));
     *this = {wins ? other.score : score, wins ? other.index : index, entrants + other.entrants};
   }
 
@@ -51,19 +51,32 @@ struct Contest {
   }
 };
 
+template <bool NOISY>
+DEVICE void enter(Contest& contest, const float (&logits)[8], u32 first, u32 count, float floor, float temperature,
+                  u32 key) {
+#pragma unroll
+  for (u32 i = 0; i < 8; ++i) {
+    bool enters = (first + i < count) & (logits[i] > floor);
+    float score = NOISY ? logits[i] + temperature * gumbel(key, first + i) : logits[i];
+    contest.absorb({enters ? score : MINUS_INFINITY_SCORE, first + i, enters});
+  }
+}
+
 // Gives lane i the contest among warp i's logits above `floor`.
 DEVICE Contest hold_heats(const SampleArguments& op, u8* memory, const float* logits, float floor, float temperature,
                           u32 key) {
   Contest mine = Contest::empty();
-#pragma unroll 2
-  for (u32 first = 4 * threadIdx.x; first < op.count; first += 4 * blockDim.x) {
-    float4 four = *(const float4*)(logits + first);
-    float values[4] = {four.x, four.y, four.z, four.w};
+  // Eight at a time and with no branch between them, so that their logarithms overlap.
+  for (u32 first = 8 * threadIdx.x; first < op.count; first += 8 * blockDim.x) {
+    float4 low = *(const float4*)(logits + first), high = *(const float4*)(logits + first + 4);
+    float values[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+    bool any = false;
 #pragma unroll
-    for (u32 i = 0; i < 4; ++i) {
-      if (first + i >= op.count || !(values[i] > floor)) continue;
-      mine.absorb({temperature > 0.0f ? values[i] + temperature * gumbel(key, first + i) : values[i], first + i, 1});
-    }
+    for (u32 i = 0; i < 8; ++i) any |= values[i] > floor;
+    if (any && temperature > 0.0f)
+      enter<true>(mine, values, first, op.count, floor, temperature, key);
+    else if (any)
+      enter<false>(mine, values, first, op.count, floor, temperature, key);
   }
   mine.absorb_warp();
   Contest* heats = (Contest*)memory;

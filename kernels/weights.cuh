@@ -85,54 +85,84 @@ struct Halves : Operands {
 typedef Halves<Bf16Operands> Bf16;
 typedef Halves<F16Operands> F16;
 
-struct PackedMatrix {
-  const u8* bytes;
-  u32 tiles;
-  u32 chunks;
+// A block's warps take the chunks of columns in rotation, and a warp's i-th chunk is called its turn i.
+template <class Shape>
+struct Turns {
+  static constexpr u32 CHUNKS = (Shape::COLUMNS + CHUNK_COLUMNS - 1) / CHUNK_COLUMNS;
+  static constexpr u32 COUNT = (CHUNKS + Shape::WARPS - 1) / Shape::WARPS;
+
+  static DEVICE u32 chunk(u32 turn) { return turn * Shape::WARPS + warp(); }
+  static DEVICE bool has(u32 turn) {
+    return turn < CHUNKS / Shape::WARPS || (CHUNKS % Shape::WARPS && chunk(turn) < CHUNKS);
+  }
 };
 
-// One warp's pipeline: every `warps()`-th chunk of TILES tiles, through STAGES stages of its own shared memory. No
-// other warp takes part, so it needs no block barrier.
-template <class Format, int TILES, int STAGES>
+// One warp's pipeline through STAGES stages of its own shared memory. No other warp takes part, so it needs no block
+// barrier.
+template <class Shape>
 struct WeightStream {
-  static constexpr int STAGE_BYTES = TILES * Format::CHUNK_BYTES;
+  static constexpr u32 CHUNK_BYTES = Shape::Format::CHUNK_BYTES, STAGE_BYTES = Shape::TILES * CHUNK_BYTES;
+  static constexpr u32 TILE_PITCH = CHUNK_BYTES;
+  static_assert(Shape::STAGES * STAGE_BYTES <= Shape::WARP_BYTES, "`tiling.rs` leaves too little room");
 
-  PackedMatrix matrix;
-  u32 first_tile;
-  u8* stages;
+  const u8* stages;
+  const u8* source;  // this lane's, as is the next
+  u8* target;
 
-  DEVICE void request(u32 chunk, u32 stage) const {
-    if (chunk < matrix.chunks) {
+  static DEVICE WeightStream open(const u8* matrix, u32 first_tile, u8* memory) {
+    const u8* source = matrix + (u64)(first_tile * Turns<Shape>::CHUNKS + warp()) * CHUNK_BYTES + 16 * lane();
+    u8* stages = memory + warp() * Shape::WARP_BYTES;
+    WeightStream stream = {stages, source, copy_target(stages + 16 * lane())};
+#pragma unroll
+    for (u32 stage = 0; stage < Shape::STAGES; ++stage) stream.request(stage, stage);
+    return stream;
+  }
+
+  DEVICE void request(u32 turn, u32 stage) const {
+    if (Turns<Shape>::has(turn)) {
       u64 policy = evict_first_policy();
 #pragma unroll
-      for (int tile = 0; tile < TILES; ++tile) {
-        // A ragged last block repeats the last tile, and drops the result.
-        u32 index = min(first_tile + tile, matrix.tiles - 1) * matrix.chunks + chunk;
-        const u8* from = matrix.bytes + (u64)index * Format::CHUNK_BYTES + 16 * lane();
-        u8* to = stages + stage * STAGE_BYTES + tile * Format::CHUNK_BYTES + 16 * lane();
+      for (u32 at = 0; at < CHUNK_BYTES; at += WARP_LOAD_BYTES) {
+        if (at + WARP_LOAD_BYTES > CHUNK_BYTES && at + 16 * lane() >= CHUNK_BYTES) break;
+        const u8* from = source + turn * (Shape::WARPS * CHUNK_BYTES) + at;
 #pragma unroll
-        for (int at = 0; at < Format::CHUNK_BYTES; at += WARP_LOAD_BYTES) {
-          if (at + 16 * lane() < Format::CHUNK_BYTES) copy_async_16(to + at, from + at, policy);
+        for (u32 tile = 0; tile < Shape::TILES; ++tile) {
+          u8* to = target + stage * STAGE_BYTES + tile * CHUNK_BYTES + at;
+          copy_async_16(to, from + tile * Turns<Shape>::CHUNKS * CHUNK_BYTES, policy);
         }
       }
     }
     copy_async_commit();
   }
 
-  DEVICE void start() const {
-    for (u32 stage = 0; stage < STAGES; ++stage) request(warp() + stage * warps(), stage);
-  }
-
-  // The oldest stage, once it has landed.
+  // The first tile's chunk in the oldest stage, once it has landed.
   DEVICE const u8* wait(u32 stage) const {
-    copy_async_wait<STAGES - 1>();
+    copy_async_wait<Shape::STAGES - 1>();
     __syncwarp();
     return stages + stage * STAGE_BYTES;
   }
 
-  // Gives the stage that held `chunk` to a later one.
-  DEVICE void refill(u32 chunk, u32 stage) const {
+  // Gives the stage that held `turn` to a later one.
+  DEVICE void refill(u32 turn, u32 stage) const {
+    if (Turns<Shape>::COUNT <= Shape::STAGES) return copy_async_commit();
     __syncwarp();
-    request(chunk + STAGES * warps(), stage);
+    request(turn + Shape::STAGES, stage);
   }
+
+  // After this, the warp may write its WARP_BYTES of the memory.
+  DEVICE void close() const { __syncwarp(); }
+};
+
+// The same for a block whose tiles are in shared memory already, as they lie in the matrix. Each turn is a stage.
+template <class Shape>
+struct ResidentWeights {
+  static constexpr u32 TILE_PITCH = Turns<Shape>::CHUNKS * Shape::Format::CHUNK_BYTES;
+  static_assert(Shape::STAGES == Turns<Shape>::COUNT, "each turn is a stage");
+
+  const u8* tiles;
+
+  static DEVICE ResidentWeights open(const u8*, u32, u8* memory) { return {memory}; }
+  DEVICE const u8* wait(u32 stage) const { return tiles + Turns<Shape>::chunk(stage) * Shape::Format::CHUNK_BYTES; }
+  DEVICE void refill(u32, u32) const {}
+  DEVICE void close() const { __syncthreads(); }
 };

@@ -32,6 +32,13 @@ DEVICE void prefetch_l2(const void* global, u32 bytes) { emulator::emulator_pref
 
 DEVICE u32 arrive(u32* counter, u32 amount) { return emulator::emulator_arrive(counter, amount); }
 
+template <class T>
+DEVICE T* in_global(T* pointer) { return pointer; }
+
+DEVICE u8* copy_target(u8* shared) { return shared; }
+
+DEVICE void signal(u32* counter) { arrive(counter, 1); }
+
 DEVICE u32 load_acquire(const u32* counter) { return emulator::emulator_load_acquire(counter); }
 
 // The emulator assumes the worst: that every kernel has said so at its start.

@@ -21,9 +21,7 @@ readonly SKIPPED=77 TIMED_OUT=124 KILLED=137
 
 # ---- The sections. Each `run_` prints its log; each `figures_` picks its cell of the table from that log. ----
 
-run_kernels() {
-  MOSHI_BRIDGE_RECORD_PRIMITIVES=$OUT/gpu-primitives.bin moshi-bridge check --kernels --device cuda:0
-}
+run_kernels() { moshi-bridge check --kernels --device cuda:0; }
 figures_kernels() { echo "$(grep -c ' ok ' "$1") cases match the CPU"; }
 
 run_trace() {

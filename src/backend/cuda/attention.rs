@@ -5,15 +5,15 @@ use std::f64::consts::TAU;
 use anyhow::{Result, ensure};
 use bytemuck::{Pod, Zeroable};
 
-use super::call::{Call, Setting, WARP, knob};
+use super::call::{Call, Setting, WARP};
 use super::device::{Address, Device, Properties};
 use super::memory::{Batch, SlotLayout, State, View, upload_new};
 use crate::backend::program::{CacheFormat, Ring};
 
 /// Room for `WarpMemory` in `attend.cu`.
 const WARP_MEMORY_BYTES: usize = 1280;
-/// A launch that reads no more than this asks for all of it at once, while the kernels before it finish.
-const PREFETCH_BYTES: usize = 32 << 20;
+/// Warps on a multiprocessor, each with a tile in its registers.
+const RESIDENT_WARPS: usize = 16;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -36,7 +36,7 @@ struct AttendArguments {
     partials: Address,
     arrivals: Address,
     warp_bytes: u32,
-    prefetch: u32,
+    unused: u32,
 }
 
 /// Where the splits of a window meet. All rings share it, as they run one after another.
@@ -100,12 +100,12 @@ impl PlacedRing {
             partials: self.meeting.partials,
             arrivals: self.meeting.arrivals,
             warp_bytes: warp_bytes as u32,
-            prefetch: (setting.rows() * self.bytes_read(self.ring.window) <= knob("PREFETCH", PREFETCH_BYTES)).into(),
+            unused: 0,
         };
         let grid = [blocks, self.ring.heads, setting.rows() * self.ring.tokens];
         self.specialise(Call::new("attend", grid, warps * WARP, &arguments))
             .define("THREADS", warps * WARP)
-            .define("RESIDENT_BLOCKS", (knob("ATTEND_RESIDENT", RESIDENT_WARPS) / warps).max(1))
+            .define("RESIDENT_BLOCKS", (RESIDENT_WARPS / warps).max(1))
             .define("WARP_MEMORY_BYTES", WARP_MEMORY_BYTES)
             .shared_bytes(warps * warp_bytes)
     }
@@ -128,9 +128,6 @@ impl PlacedRing {
     }
 }
 
-/// Warps on a multiprocessor, each with a tile in its registers.
-const RESIDENT_WARPS: usize = 16;
-
 /// How one query's window is shared out.
 struct Split {
     blocks: usize,
@@ -142,14 +139,15 @@ impl Split {
     fn choose(ring: &Ring, rows: usize, device: &Properties) -> Self {
         // A window that starts inside a tile touches one more.
         let tiles = (ring.window - 1).div_ceil(tile_entries(ring)) + 1;
+        // Merging blocks costs more than a short window gains from them.
         if tiles <= 20 {
-            let warps = tiles.div_ceil(knob("SMALL_TILES", 2));
+            let warps = tiles.div_ceil(2);
             return Self { blocks: 1, warps, warp_tiles: tiles.div_ceil(warps) };
         }
-        let warps = knob("ATTEND_WARPS", 4);
-        let all_tiles = tiles * rows * ring.tokens * ring.heads;
-        let wanted = (all_tiles / (device.multiprocessors * RESIDENT_WARPS * 3)).clamp(2, 12);
-        let blocks = tiles.div_ceil(warps * knob("WARP_TILES", wanted));
+        // Otherwise, just enough blocks to fill the card once.
+        let (warps, all_tiles) = (4, tiles * rows * ring.tokens * ring.heads);
+        let warp_tiles = all_tiles.div_ceil(device.multiprocessors * RESIDENT_WARPS).clamp(2, 24);
+        let blocks = tiles.div_ceil(warps * warp_tiles);
         Self { blocks, warps, warp_tiles: tiles.div_ceil(blocks).div_ceil(warps) }
     }
 }

@@ -21,6 +21,7 @@ impl Setting<'_> {
     }
 }
 
+#[derive(Clone)]
 pub struct Call {
     pub source: KernelSource,
     pub grid: [usize; 3],
@@ -35,8 +36,7 @@ impl Call {
     pub fn new(kernel: &'static str, grid: [usize; 3], threads: usize, arguments: &impl Pod) -> Self {
         let source = KernelSource { name: kernel, defines: Vec::new() };
         let arguments = bytemuck::bytes_of(arguments).to_vec();
-        let start = if knob("EARLY", 1) == 1 { Start::Early } else { Start::InOrder };
-        Self { source, grid, threads, shared_bytes: 0, start, arguments }
+        Self { source, grid, threads, shared_bytes: 0, start: Start::Early, arguments }
     }
 
     pub fn define(mut self, name: &'static str, value: impl ToString) -> Self {
@@ -58,8 +58,4 @@ impl Call {
             arguments: self.arguments.clone(),
         }
     }
-}
-
-pub fn knob(name: &str, default: usize) -> usize {
-    std::env::var(format!("KNOB_{name}")).map_or(default, |value| value.parse().unwrap())
 }

@@ -255,8 +255,8 @@ impl Gpu {
         let function = self.context.load_module(Ptx::from_binary(cubin))?.load_function(name)?;
         let most_shared = self.properties.shared_bytes as i32;
         function.set_attribute(CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most_shared)?;
-        // In per cent. Kernels can share a multiprocessor only if they agree on its split between L1 and shared memory.
-        function.set_attribute(CUfunction_attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 100)?;
+        // In per cent; a launch that needs more gets it. The rest is L1, where the products' inputs are read twice.
+        function.set_attribute(CUfunction_attribute::CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 25)?;
         let (mut offset, mut argument_bytes) = (0, 0);
         // SAFETY: the function is loaded, and both pointers are to live integers.
         unsafe { sys::cuFuncGetParamInfo(function.cu_function(), 0, &mut offset, &mut argument_bytes) }.result()?;

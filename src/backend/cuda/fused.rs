@@ -3,114 +3,145 @@
 use anyhow::Result;
 use bytemuck::{Pod, Zeroable, bytes_of};
 
-use super::call::{Call, Setting, WARP, knob};
+use super::call::{Call, Setting, WARP};
 use super::device::{Address, Device, Start};
-use super::linear::{self, MAX_WARPS};
+use super::linear;
 use super::memory::upload_new;
 use super::placed::PlacedOp;
+use super::tiling::MAX_WARPS;
 
 // As in `fused.cu`.
-const EMBED: u32 = 1;
-const SAMPLE: u32 = 2;
-const ATTEND_STEPS: u32 = 3;
-const FIRST_LINEAR: u32 = 4;
+const EMBED: u32 = 0;
+const SAMPLE: u32 = 1;
+const ATTEND_STEPS: u32 = 2;
+const FIRST_LINEAR: u32 = 3;
 const SCRATCH_BYTES: usize = 256;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Slabs {
+    matrix: Address,
+    matrix_bytes: u32,
+    slab_bytes: u32,
+}
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Phase {
     kind: u32,
-    grid_barrier: u32,
-    next_linear: u32,
-    ahead_bytes: u32,
-    ahead: Address,
+    waits: u32,
+    offset: u32,
+    next_offset: u32,
+    next: Slabs,
+    later: Slabs,
     arguments: [u8; size_of::<linear::Arguments>()],
-}
-
-impl Phase {
-    fn new(kind: u32, arguments: &[u8]) -> Self {
-        let mut phase = Self { kind, grid_barrier: 1, ..Self::zeroed() };
-        phase.arguments[..arguments.len()].copy_from_slice(arguments);
-        phase
-    }
-
-    fn is_by_row(&self) -> bool {
-        self.kind == EMBED || self.kind == SAMPLE
-    }
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Arguments {
     phases: Address,
-    arrivals: Address,
+    counters: Address,
+    first: Slabs,
     phase_count: u32,
     table_bytes: u32,
 }
 
-/// One launch for all of `ops`, or none if they keep state or do not fit the card's shared memory.
+/// A product's stay in shared memory.
+struct Tenant {
+    phase: usize,
+    slabs: Slabs,
+    /// For its weights, and then for its sums.
+    bytes: usize,
+}
+
+#[derive(Default)]
+struct Plan {
+    phases: Vec<Phase>,
+    shapes: Vec<String>,
+    tenants: Vec<Tenant>,
+}
+
+/// One launch for all of `ops`, or none if they keep state or do not fit the card.
 pub fn call(device: &mut dyn Device, ops: &[PlacedOp], setting: Setting) -> Result<Option<Call>> {
-    let table_bytes = ((ops.len() + 1) * size_of::<Phase>()).next_multiple_of(128);
-    let budget = setting.device.shared_bytes.saturating_sub(SCRATCH_BYTES + table_bytes);
-    let warps = knob("FUSED_WARPS", MAX_WARPS);
-    // The first phase only starts the first product's weights.
-    let mut phases = vec![Phase::zeroed()];
-    let (mut variants, mut products, mut warp_bytes) = (Vec::new(), Vec::new(), 0);
-    for op in ops {
-        phases.push(match op {
-            PlacedOp::Embed(_) => Phase::new(EMBED, &op.call(setting).arguments),
-            PlacedOp::Sample(_) => Phase::new(SAMPLE, &op.call(setting).arguments),
-            PlacedOp::AttendSteps(_) => Phase::new(ATTEND_STEPS, &op.call(setting).arguments),
-            PlacedOp::Linear(product) if product.is_simple() => {
-                let Some(tiling) = product.tiling(setting, warps, budget) else { return Ok(None) };
-                let variant = product.variant(tiling);
-                let index = variants.iter().position(|known| *known == variant).unwrap_or_else(|| {
-                    variants.push(variant);
-                    variants.len() - 1
-                });
-                warp_bytes = tiling.warp_bytes.max(warp_bytes);
-                products.push((phases.len(), product.weights()));
-                Phase::new(FIRST_LINEAR + index as u32, bytes_of(&product.arguments(setting, tiling)))
-            }
-            _ => return Ok(None),
-        });
-    }
-    if products.is_empty() {
+    let Some(mut plan) = Plan::of(ops, setting) else { return Ok(None) };
+    let Some(arena_bytes) = plan.place_weights() else { return Ok(None) };
+    let mut table: Vec<u8> = bytemuck::cast_slice(&plan.phases).to_vec();
+    table.resize(table.len().next_multiple_of(128), 0);
+    let shared_bytes = SCRATCH_BYTES + table.len() + arena_bytes;
+    if shared_bytes > setting.device.shared_bytes {
         return Ok(None);
     }
-    schedule_weights(&mut phases, &products);
-    drop_needless_barriers(&mut phases);
-
-    let phase_count = phases.len() as u32;
-    let mut table = bytemuck::cast_slice(&phases).to_vec();
-    table.resize(table_bytes, 0u8);
-    let (phases, arrivals) = (upload_new(device, &table)?, upload_new(device, &[0u32])?);
-    let arguments = Arguments { phases, arrivals, phase_count, table_bytes: table_bytes as u32 };
-    let call =
-        Call::new("fused", [knob("FUSED_BLOCKS", setting.device.multiprocessors), 1, 1], warps * WARP, &arguments)
-            .define("VARIANTS", variants.join(","))
-            .define("THREADS", warps * WARP)
-            .define("PHASE_BYTES", size_of::<Phase>())
-            .shared_bytes(SCRATCH_BYTES + table_bytes + warps * warp_bytes);
+    let arguments = Arguments {
+        phases: upload_new(device, &table)?,
+        counters: upload_new(device, &[0u32; 2])?,
+        first: plan.tenants[0].slabs,
+        phase_count: ops.len() as u32,
+        table_bytes: table.len() as u32,
+    };
+    let names: Vec<_> = (0..plan.shapes.len()).map(linear::shape_name).collect();
+    let threads = MAX_WARPS * WARP;
+    let call = Call::new("fused", [setting.device.multiprocessors, 1, 1], threads, &arguments)
+        .define("SHAPES", linear::declare_shapes(&plan.shapes))
+        .define("SHAPE_NAMES", names.join(", "))
+        .define("FUSED_THREADS", threads)
+        .define("PHASE_BYTES", size_of::<Phase>())
+        .shared_bytes(shared_bytes);
     Ok(Some(Call { start: Start::Cooperative, ..call }))
 }
 
-/// As soon as a product has left shared memory, the next one's weights go there, and a later one's go to L2.
-fn schedule_weights(phases: &mut [Phase], products: &[(usize, (Address, usize))]) {
-    let mut earlier = 0;
-    for (order, &(phase, _)) in products.iter().enumerate() {
-        phases[earlier].next_linear = phase as u32;
-        if let Some(&(_, (address, bytes))) = products.get(order + knob("AHEAD", 1)) {
-            (phases[earlier].ahead, phases[earlier].ahead_bytes) = (address, bytes as u32);
+impl Plan {
+    fn of(ops: &[PlacedOp], setting: Setting) -> Option<Self> {
+        let mut plan = Self::default();
+        for op in ops {
+            match op {
+                PlacedOp::Embed(_) => plan.push(EMBED, &op.call(setting).arguments),
+                PlacedOp::Sample(_) => plan.push(SAMPLE, &op.call(setting).arguments),
+                PlacedOp::AttendSteps(_) => plan.push(ATTEND_STEPS, &op.call(setting).arguments),
+                PlacedOp::Linear(product) if product.is_simple() => plan.push_product(product, setting)?,
+                _ => return None,
+            }
         }
-        earlier = phase;
+        Some(plan)
     }
-}
 
-fn drop_needless_barriers(phases: &mut [Phase]) {
-    for index in 0..phases.len() {
-        if phases.get(index + 1).is_none_or(|next| next.is_by_row() && phases[index].is_by_row()) {
-            phases[index].grid_barrier = 0;
+    fn push(&mut self, kind: u32, arguments: &[u8]) {
+        let is_by_row = |kind| kind == EMBED || kind == SAMPLE;
+        let waits = self.phases.last().is_some_and(|last| !(is_by_row(last.kind) && is_by_row(kind)));
+        let mut phase = Phase { kind, waits: waits.into(), ..Phase::zeroed() };
+        phase.arguments[..arguments.len()].copy_from_slice(arguments);
+        self.phases.push(phase);
+    }
+
+    fn push_product(&mut self, product: &linear::Product, setting: Setting) -> Option<()> {
+        let tiling = product.work.resident(setting)?;
+        let shape = product.shape(tiling);
+        let index = self.shapes.iter().position(|known| *known == shape).unwrap_or_else(|| {
+            self.shapes.push(shape);
+            self.shapes.len() - 1
+        });
+        let ((matrix, matrix_bytes), slab_bytes) = (product.weights(), tiling.tiles * product.work.tile_bytes());
+        let slabs = Slabs { matrix, matrix_bytes: matrix_bytes.try_into().ok()?, slab_bytes: slab_bytes as u32 };
+        self.tenants.push(Tenant {
+            phase: self.phases.len(),
+            slabs,
+            bytes: slab_bytes.max(tiling.warps * tiling.warp_bytes),
+        });
+        self.push(FIRST_LINEAR + index as u32, bytes_of(&product.arguments(setting)));
+        Some(())
+    }
+
+    /// Tells each product where it lies and what to fetch. Gives the arena's size, if there are products to overlap.
+    fn place_weights(&mut self) -> Option<usize> {
+        let arena_bytes = self.tenants.windows(2).map(|pair| pair[0].bytes + pair[1].bytes).max()?;
+        let tenant = |order: usize| self.tenants.get(order);
+        let offset = |order| tenant(order).filter(|_| order % 2 == 1).map_or(0, |top| (arena_bytes - top.bytes) as u32);
+        let slabs = |order| tenant(order).map_or(Slabs::zeroed(), |tenant| tenant.slabs);
+        for (order, tenant) in self.tenants.iter().enumerate() {
+            let phase = &mut self.phases[tenant.phase];
+            (phase.offset, phase.next_offset) = (offset(order), offset(order + 1));
+            (phase.next, phase.later) = (slabs(order + 1), slabs(order + 2));
         }
+        Some(arena_bytes)
     }
 }

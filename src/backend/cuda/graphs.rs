@@ -4,11 +4,25 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 
-use super::call::{Call, Setting, knob};
+use super::call::{Call, Setting};
 use super::device::{Address, Device, GraphId, KernelId, KernelSource, Launch, Properties};
 use super::fused;
 use super::memory::{Batch, State};
 use super::placed::{PlacedProgram, PlacedStage};
+
+/// Whether the stages that ask for it run as one kernel.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fusion {
+    On,
+    Off,
+}
+
+impl Fusion {
+    /// From sm_90 a kernel starts while the one before it ends, which costs less than a grid barrier does.
+    pub fn fastest_on(device: &Properties) -> Self {
+        if device.architecture >= 90 { Self::Off } else { Self::On }
+    }
+}
 
 /// A device with a program and its slots on it.
 pub struct Loaded {
@@ -21,12 +35,13 @@ pub struct Loaded {
 
 impl Loaded {
     /// The graph of a whole run, for each number of rows from 1 up. No batch needs padding.
-    pub fn record_runs(&mut self, max_rows: usize) -> Result<Vec<GraphId>> {
+    pub fn record_runs(&mut self, max_rows: usize, fusion: Fusion) -> Result<Vec<GraphId>> {
         let mut runs = Vec::new();
         for rows in 1..=max_rows {
             let mut calls = Vec::new();
             for stage in 0..self.program.stages.len() {
-                calls.extend(self.fused(stage, rows)?.map_or_else(|| self.separate(stage, rows), |call| vec![call]));
+                let fused = if fusion == Fusion::On { self.fused(stage, rows)? } else { None };
+                calls.extend(fused.map_or_else(|| self.separate(stage, rows), |call| vec![call]));
             }
             runs.push(calls);
         }
@@ -49,11 +64,7 @@ impl Loaded {
     pub fn fused(&mut self, stage: usize, rows: usize) -> Result<Option<Call>> {
         let stage = &self.program.stages[stage];
         let setting = Setting { device: &self.properties, batch: self.batch(stage, rows), state: self.state };
-        if stage.fuse && knob("FUSE", 1) == 1 {
-            fused::call(self.device.as_mut(), &stage.ops, setting)
-        } else {
-            Ok(None)
-        }
+        if stage.fuse { fused::call(self.device.as_mut(), &stage.ops, setting) } else { Ok(None) }
     }
 
     pub fn record(&mut self, calls: &[Call], exchange: Address, bytes: usize) -> Result<GraphId> {

@@ -15,6 +15,7 @@ mod placed;
 pub mod primitives;
 mod profile;
 pub mod sources;
+mod tiling;
 mod tokens;
 
 use anyhow::{Result, ensure};
@@ -24,7 +25,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::{Backend, Capacity, Profile, Program, Row, Span};
 use device::{Device, GraphId};
-use graphs::Loaded;
+use graphs::{Fusion, Loaded};
 use memory::State;
 use placed::PlacedProgram;
 use profile::Profiler;
@@ -43,7 +44,17 @@ struct Cuda {
     profiler: Option<Profiler>,
 }
 
-pub fn open(mut device: Box<dyn Device>, program: Program, wanted: Capacity) -> Result<Box<dyn Backend>> {
+pub fn open(device: Box<dyn Device>, program: Program, wanted: Capacity) -> Result<Box<dyn Backend>> {
+    let fusion = Fusion::fastest_on(device.properties());
+    open_with(device, program, wanted, fusion)
+}
+
+fn open_with(
+    mut device: Box<dyn Device>,
+    program: Program,
+    wanted: Capacity,
+    fusion: Fusion,
+) -> Result<Box<dyn Backend>> {
     let rows = wanted.rows.clamp(1, MAX_ROWS);
     let program = PlacedProgram::place(device.as_mut(), program, rows)?;
     let properties = device.properties().clone();
@@ -62,7 +73,7 @@ pub fn open(mut device: Box<dyn Device>, program: Program, wanted: Capacity) -> 
 
     let staging = vec![0; program.buffers.exchange_bytes(rows)];
     let mut loaded = Loaded { device, properties, program, state, kernels: Default::default() };
-    let runs = loaded.record_runs(rows)?;
+    let runs = loaded.record_runs(rows, fusion)?;
     Ok(Box::new(Cuda { loaded, capacity: Capacity { slots, rows }, runs, staging, profiler: None }))
 }
 

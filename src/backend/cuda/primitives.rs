@@ -3,6 +3,8 @@
 //! The emulator and the kernels could share a misreading of the PTX manual; a GPU's own answers cannot. The operands
 //! are such that the manual fixes every bit of every result.
 
+use std::io::Write;
+
 use anyhow::{Result, bail, ensure};
 use bytemuck::{Pod, Zeroable};
 use half::{bf16, f16};
@@ -55,6 +57,17 @@ pub struct Results {
 
 pub fn source() -> KernelSource {
     KernelSource { name: "primitives", defines: Vec::new() }
+}
+
+/// Holds a device to what an H100 answered. If they differ, its own answers are kept in a file, which is also how the
+/// fixture is recorded again.
+pub fn check(device: &mut dyn Device) -> Result<()> {
+    let recording = record(device)?;
+    compare(&recording, include_bytes!("../../../fixtures/gpu-primitives.bin")).or_else(|difference| {
+        let (mut file, path) = tempfile::NamedTempFile::with_suffix("-gpu-primitives.bin")?.keep()?;
+        file.write_all(&recording)?;
+        bail!("{difference}; this device's answers are in {}", path.display())
+    })
 }
 
 /// The `Results` of `operands()` on a device.

@@ -38,9 +38,9 @@ pub const ALL: &[(&str, Build)] = &[
     ("depth_unfused", || depth(WeightFormat::Int8, 128, 384, 8, false, &[1, 9])),
 ];
 
-/// Both operands are rounded to 8 bits, which leaves 0.2% on a typical value. The worst of 10^5 values, after a few
-/// products in a row, is ten times that.
-const BF16_TOLERANCE: f32 = 3e-2;
+/// Both operands are rounded to 8 bits, which leaves 0.25% on a typical value. SwiGLU multiplies that by as much
+/// as 6, and the worst of 10^5 values lies 4 deviations out.
+const BF16_TOLERANCE: f32 = 6e-2;
 /// The same with 11 bits.
 const F16_TOLERANCE: f32 = BF16_TOLERANCE / 8.0;
 

@@ -8,7 +8,8 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
 use super::device::Device;
-use super::driver;
+use super::graphs::Fusion;
+use super::{driver, primitives};
 use crate::backend::{Capacity, Program, Row, Span, cpu};
 
 pub struct Case {
@@ -17,7 +18,8 @@ pub struct Case {
     outputs: Vec<Span>,
     /// Shapes one row's input, which starts as standard normal noise.
     shape_input: fn(&mut [f32]),
-    /// Of any one value's error, over its own size plus its row's root mean square.
+    /// Of any one value's error, over its own size plus its row's root mean square. A quarter of it is allowed on
+    /// average.
     tolerance: f32,
     /// Added to each row's slot on the GPU alone.
     first_slot: usize,
@@ -39,6 +41,8 @@ enum Purpose {
 
 /// Runs every case on a GPU, and prints a line for each.
 pub fn check(ordinal: usize) -> Result<()> {
+    primitives::check(driver::open(ordinal)?.as_mut())?;
+    println!("{:<28} ok    as recorded on an H100", "primitives");
     let mut failures = 0;
     for (name, build) in cases::ALL {
         match build().run(driver::open(ordinal)?) {
@@ -60,7 +64,12 @@ impl Case {
         let slots = all_rows().map(|row| row.slot as usize + 1).max().unwrap_or(1);
         let rows = self.runs.iter().map(|run| run.rows.len()).max().unwrap_or(1);
         let mut reference = cpu::open(self.program.clone(), Capacity { slots, rows })?;
-        let mut gpu = super::open(device, self.program.clone(), Capacity { slots: slots + self.first_slot, rows })?;
+        let mut gpu = super::open_with(
+            device,
+            self.program.clone(),
+            Capacity { slots: slots + self.first_slot, rows },
+            Fusion::On,
+        )?;
 
         let width = self.program.exchange.map_or(0, |span| span.len);
         let (mut random, mut worst) = (SmallRng::seed_from_u64(1), 0f32);
@@ -93,10 +102,14 @@ impl Case {
 fn compare(expected: &[f32], got: &[f32], tolerance: f32) -> Result<f32> {
     let typical = (expected.iter().map(|&x| f64::from(x).powi(2)).sum::<f64>() / expected.len() as f64).sqrt() as f32;
     ensure!(typical > 0.0, "the CPU's result is {typical}, which shows nothing");
-    expected.iter().zip(got).enumerate().try_fold(0f32, |worst, (index, (expected, got))| {
+    let (mut worst, mut squares) = (0f32, 0.0);
+    for (index, (expected, got)) in expected.iter().zip(got).enumerate() {
         let error = (got - expected).abs() / (expected.abs() + typical);
         // Written so that NaN fails.
         ensure!(error <= tolerance, "value {index} is {got}, not {expected}: an error of {error:.1e}");
-        Ok(worst.max(error))
-    })
+        (worst, squares) = (worst.max(error), squares + error * error);
+    }
+    let usual = (squares / expected.len() as f32).sqrt();
+    ensure!(usual <= tolerance / 4.0, "the root mean square error is {usual:.1e}");
+    Ok(worst)
 }

@@ -1,0 +1,100 @@
+//! How a matrix product is shared out among blocks and warps. The constants were tuned on an H100.
+
+use super::call::{Setting, WARP};
+use super::pack::{CHUNK_COLUMNS, chunk_bytes};
+use crate::backend::weights::WeightFormat;
+
+pub const MAX_WARPS: usize = 8;
+const MAX_TOKEN_TILES: usize = 4;
+const STAGES: usize = 4;
+/// A warp that has no more than this to read asks for it all at once.
+const SHORT_STREAM_BYTES: usize = 8 * 1024;
+/// The rest of a multiprocessor's memory serves better as L1 for the inputs.
+const SHARED_BUDGET: usize = 112 * 1024;
+/// Of a thread's 255, for its sums and its inputs in flight. With more, the kernel spills.
+const REGISTERS: usize = 144;
+const INPUT_REGISTERS: usize = 64;
+/// A block's start and end take about as long as reading this many bytes.
+const BLOCK_OVERHEAD: usize = 16 * 1024;
+
+/// What a tiling depends on.
+#[derive(Clone, Copy)]
+pub struct Work {
+    pub format: WeightFormat,
+    pub row_tiles: usize,
+    pub chunks: usize,
+    /// In a row.
+    pub tokens: usize,
+    pub input_value_bytes: usize,
+    pub has_gain: bool,
+}
+
+/// One block's share, and its pipeline.
+#[derive(Clone, Copy)]
+pub struct Tiling {
+    pub tiles: usize,
+    pub token_tiles: usize,
+    pub warps: usize,
+    /// Turns of weights in flight.
+    pub stages: usize,
+    /// Turns of input in flight. It divides `stages`.
+    pub ahead: usize,
+    pub warp_bytes: usize,
+}
+
+impl Work {
+    pub fn tile_bytes(&self) -> usize {
+        self.chunks * chunk_bytes(self.format)
+    }
+
+    pub fn grid(&self, setting: Setting, tiling: Tiling) -> [usize; 3] {
+        [self.row_tiles.div_ceil(tiling.tiles), (setting.rows() * self.tokens).div_ceil(8 * tiling.token_tiles), 1]
+    }
+
+    /// The cheapest tiling for a launch of its own.
+    pub fn streamed(&self, setting: Setting) -> Tiling {
+        let warps = MAX_WARPS.min(self.chunks);
+        let warp_budget = SHARED_BUDGET.min(setting.device.shared_bytes) / warps;
+        let turns = self.chunks.div_ceil(warps);
+        let with_tiles = |tiles: usize| {
+            let stage_bytes = tiles * chunk_bytes(self.format);
+            let room = (warp_budget / stage_bytes).min(STAGES.max(SHORT_STREAM_BYTES / stage_bytes));
+            let stages = if turns <= room { turns } else { 1 << room.checked_ilog2()? };
+            let tiling = self.tiling(setting, tiles, warps, stages)?;
+            let warp_bytes = tiling.warp_bytes.max(stages * stage_bytes);
+            (stages >= turns.min(2) && warp_bytes <= warp_budget).then_some(Tiling { warp_bytes, ..tiling })
+        };
+        let candidates = [1, 2, 3, 4, 6, 8, 11].into_iter().filter(|&tiles| tiles <= self.row_tiles);
+        candidates
+            .filter_map(with_tiles)
+            .min_by_key(|&tiling| self.cost(setting, tiling))
+            .expect("one tile fits any card")
+    }
+
+    /// One block on each multiprocessor, with all its weights in shared memory; none if that takes too many registers.
+    pub fn resident(&self, setting: Setting) -> Option<Tiling> {
+        let tiles = self.row_tiles.div_ceil(setting.device.multiprocessors);
+        self.tiling(setting, tiles, MAX_WARPS, self.chunks.div_ceil(MAX_WARPS))
+    }
+
+    /// With shared memory for the warps' sums alone.
+    fn tiling(&self, setting: Setting, tiles: usize, warps: usize, stages: usize) -> Option<Tiling> {
+        let token_tiles = (setting.rows() * self.tokens).div_ceil(8).min(MAX_TOKEN_TILES);
+        let input_registers = 4 * self.input_value_bytes * (token_tiles + usize::from(self.has_gain));
+        let spare = REGISTERS.checked_sub(4 * tiles * token_tiles).filter(|&spare| spare >= input_registers)?;
+        let most_ahead = spare.min(INPUT_REGISTERS) / input_registers;
+        let ahead = (2..=most_ahead).rev().find(|&ahead| stages.is_multiple_of(ahead)).unwrap_or(1);
+        // `Partial` in `linear.cuh`.
+        let warp_bytes = (token_tiles * (tiles * WARP * 16 + 8 * 8)).next_multiple_of(128);
+        Some(Tiling { tiles, token_tiles, warps, stages, ahead, warp_bytes })
+    }
+
+    /// The bytes that the busiest multiprocessor takes in. Inputs come from L2, so they count for half.
+    fn cost(&self, setting: Setting, tiling: Tiling) -> usize {
+        let blocks: usize = self.grid(setting, tiling).iter().product();
+        let tokens = (setting.rows() * self.tokens).min(8 * tiling.token_tiles);
+        let input_bytes = tokens * self.chunks * CHUNK_COLUMNS * self.input_value_bytes;
+        let block_bytes = tiling.tiles * self.tile_bytes() + input_bytes / 2 + BLOCK_OVERHEAD;
+        blocks.div_ceil(setting.device.multiprocessors) * block_bytes
+    }
+}
