@@ -1,4 +1,9 @@
 //! Hears who is speaking.
 
+pub mod energy;
+mod listener;
+mod loudness;
 pub mod silero;
 pub mod vad;
+
+pub use listener::{Heard, Hearing, Listener};

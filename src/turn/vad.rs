@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use super::energy::{self, EnergyVad};
 use super::silero::{CHUNK, Silero};
-use crate::audio::{is_quiet, line_time};
+use crate::audio::line_time;
 
 const ENTER_ABOVE: f32 = 0.5;
 const LEAVE_BELOW: f32 = 0.35;
@@ -29,6 +30,7 @@ impl Ipu {
 
 #[derive(Default)]
 pub struct Vad {
+    energy: EnergyVad,
     silero: Silero,
     unheard: Vec<f32>,
     voiced: bool,
@@ -39,12 +41,13 @@ pub struct Vad {
 impl Vad {
     /// Takes audio that ends at `now`, and returns the run of speech that it closed, if any.
     pub fn hear(&mut self, now: Duration, samples: &[f32]) -> Option<Ipu> {
+        samples.chunks(energy::FRAME).for_each(|frame| self.energy.hear(frame));
         self.unheard.extend_from_slice(samples);
         let mut closed = None;
         while let Some(chunk) = self.unheard.first_chunk() {
             let threshold = if self.voiced { LEAVE_BELOW } else { ENTER_ABOVE };
             // The network is over half of a call's CPU time, and between runs a quiet line does not need it.
-            let is_idle = self.run.is_none() && is_quiet(chunk);
+            let is_idle = self.run.is_none() && self.energy.rules_out_speech();
             self.voiced = !is_idle && self.silero.speech_probability(chunk) > threshold;
             let start = now.saturating_sub(line_time(self.unheard.len() as u64));
             self.unheard.drain(..CHUNK);
@@ -56,6 +59,11 @@ impl Vad {
     /// The run of speech in progress.
     pub fn speech(&self) -> Option<Ipu> {
         self.run.filter(|run| run.length >= SHORTEST_SPEECH)
+    }
+
+    /// Whether the latest sound was speech, however short.
+    pub fn is_voiced(&self) -> bool {
+        self.voiced
     }
 
     fn advance(&mut self, start: Duration) -> Option<Ipu> {
