@@ -85,10 +85,10 @@ struct Quartet {
   }
 };
 
-// Weights is a WeightStream or ResidentWeights.
-template <class Shape, class Weights>
+template <class Shape>
 struct Linear {
   typedef typename Shape::Format Format;
+  typedef WeightStream<Shape> Weights;
   static constexpr u32 TILES = Shape::TILES, TOKEN_TILES = Shape::TOKEN_TILES, THREADS = Shape::WARPS * WARP;
   static constexpr u32 QUARTETS = TILES * TOKEN_TILES * WARP;
   static constexpr bool NORMED = Shape::BEFORE == RMS_NORM || Shape::BEFORE == STANDARDISE;
@@ -161,7 +161,7 @@ struct Linear {
         weights.refill(turn, stage);
       }
     }
-    weights.close();
+    __syncwarp();
     publish(products, inputs);
   }
 
@@ -169,7 +169,7 @@ struct Linear {
 #pragma unroll
     for (u32 tile = 0; tile < TILES; ++tile) {
       uint4 steps[CHUNK_STEPS];
-      Format::unpack(chunks + tile * Weights::TILE_PITCH, steps);
+      Format::unpack(chunks + tile * Format::CHUNK_BYTES, steps);
 #pragma unroll
       for (u32 step = 0; step < CHUNK_STEPS; ++step) {
 #pragma unroll

@@ -102,7 +102,6 @@ struct Turns {
 template <class Shape>
 struct WeightStream {
   static constexpr u32 CHUNK_BYTES = Shape::Format::CHUNK_BYTES, STAGE_BYTES = Shape::TILES * CHUNK_BYTES;
-  static constexpr u32 TILE_PITCH = CHUNK_BYTES;
   static_assert(Shape::STAGES * STAGE_BYTES <= Shape::WARP_BYTES, "`tiling.rs` leaves too little room");
 
   const u8* stages;
@@ -135,7 +134,7 @@ struct WeightStream {
     copy_async_commit();
   }
 
-  // The first tile's chunk in the oldest stage, once it has landed.
+  // The oldest stage, once it has landed.
   DEVICE const u8* wait(u32 stage) const {
     copy_async_wait<Shape::STAGES - 1>();
     __syncwarp();
@@ -148,21 +147,4 @@ struct WeightStream {
     __syncwarp();
     request(turn + Shape::STAGES, stage);
   }
-
-  // After this, the warp may write its WARP_BYTES of the memory.
-  DEVICE void close() const { __syncwarp(); }
-};
-
-// The same for a block whose tiles are in shared memory already, as they lie in the matrix. Each turn is a stage.
-template <class Shape>
-struct ResidentWeights {
-  static constexpr u32 TILE_PITCH = Turns<Shape>::CHUNKS * Shape::Format::CHUNK_BYTES;
-  static_assert(Shape::STAGES == Turns<Shape>::COUNT, "each turn is a stage");
-
-  const u8* tiles;
-
-  static DEVICE ResidentWeights open(const u8*, u32, u8* memory) { return {memory}; }
-  DEVICE const u8* wait(u32 stage) const { return tiles + Turns<Shape>::chunk(stage) * Shape::Format::CHUNK_BYTES; }
-  DEVICE void refill(u32, u32) const {}
-  DEVICE void close() const { __syncthreads(); }
 };

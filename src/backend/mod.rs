@@ -48,7 +48,10 @@ pub struct Capacity {
 pub struct Profile {
     /// Bytes read plus bytes written each second, in a large copy on this device.
     pub copy_bandwidth: f64,
+    /// Together they are one run.
     pub kernels: Vec<KernelTime>,
+    /// Each stage as a whole, in each way that the device can run it.
+    pub stages: Vec<KernelTime>,
 }
 
 /// The ops of one name in one stage, added up over a run.

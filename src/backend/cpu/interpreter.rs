@@ -155,7 +155,7 @@ impl<S: Simd> Backend for Interpreter<S> {
                 None => kernels.push(time),
             }
         }
-        Ok(Profile { copy_bandwidth: self.copy_bandwidth()?, kernels })
+        Ok(Profile { copy_bandwidth: self.copy_bandwidth()?, kernels, stages: Vec::new() })
     }
 }
 

@@ -8,7 +8,7 @@ use super::device::{Address, Device, Start};
 use super::linear;
 use super::memory::upload_new;
 use super::placed::PlacedOp;
-use super::tiling::MAX_WARPS;
+use super::tiling::{MAX_WARPS, Tiling};
 
 // As in `fused.cu`.
 const EMBED: u32 = 0;
@@ -19,21 +19,12 @@ const SCRATCH_BYTES: usize = 256;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-struct Slabs {
-    matrix: Address,
-    matrix_bytes: u32,
-    slab_bytes: u32,
-}
-
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
 struct Phase {
     kind: u32,
     waits: u32,
-    offset: u32,
-    next_offset: u32,
-    next: Slabs,
-    later: Slabs,
+    next_weights: Address,
+    next_bytes: u32,
+    next_share: u32,
     arguments: [u8; size_of::<linear::Arguments>()],
 }
 
@@ -42,67 +33,57 @@ struct Phase {
 struct Arguments {
     phases: Address,
     counters: Address,
-    first: Slabs,
     phase_count: u32,
     table_bytes: u32,
-}
-
-/// A product's stay in shared memory.
-struct Tenant {
-    phase: usize,
-    slabs: Slabs,
-    /// For its weights, and then for its sums.
-    bytes: usize,
 }
 
 #[derive(Default)]
 struct Plan {
     phases: Vec<Phase>,
     shapes: Vec<String>,
-    tenants: Vec<Tenant>,
+    warp_bytes: usize,
 }
 
-/// One launch for all of `ops`, or none if they keep state or do not fit the card.
+/// One launch for all of `ops`, or none if they keep state or do not fit the card's shared memory.
 pub fn call(device: &mut dyn Device, ops: &[PlacedOp], setting: Setting) -> Result<Option<Call>> {
-    let Some(mut plan) = Plan::of(ops, setting) else { return Ok(None) };
-    let Some(arena_bytes) = plan.place_weights() else { return Ok(None) };
+    let table_bytes = (ops.len() * size_of::<Phase>()).next_multiple_of(128);
+    let spare_bytes = setting.device.shared_bytes.saturating_sub(SCRATCH_BYTES + table_bytes);
+    let Some(plan) = Plan::of(ops, setting, spare_bytes) else { return Ok(None) };
     let mut table: Vec<u8> = bytemuck::cast_slice(&plan.phases).to_vec();
-    table.resize(table.len().next_multiple_of(128), 0);
-    let shared_bytes = SCRATCH_BYTES + table.len() + arena_bytes;
-    if shared_bytes > setting.device.shared_bytes {
-        return Ok(None);
-    }
+    table.resize(table_bytes, 0);
     let arguments = Arguments {
         phases: upload_new(device, &table)?,
         counters: upload_new(device, &[0u32; 2])?,
-        first: plan.tenants[0].slabs,
         phase_count: ops.len() as u32,
-        table_bytes: table.len() as u32,
+        table_bytes: table_bytes as u32,
     };
     let names: Vec<_> = (0..plan.shapes.len()).map(linear::shape_name).collect();
-    let threads = MAX_WARPS * WARP;
-    let call = Call::new("fused", [setting.device.multiprocessors, 1, 1], threads, &arguments)
+    let (blocks, threads) = (setting.device.multiprocessors, MAX_WARPS * WARP);
+    let call = Call::new("fused", [blocks, 1, 1], threads, &arguments)
         .define("SHAPES", linear::declare_shapes(&plan.shapes))
         .define("SHAPE_NAMES", names.join(", "))
+        .define("BLOCKS", blocks)
         .define("FUSED_THREADS", threads)
         .define("PHASE_BYTES", size_of::<Phase>())
-        .shared_bytes(shared_bytes);
+        .shared_bytes(SCRATCH_BYTES + table_bytes + MAX_WARPS * plan.warp_bytes);
     Ok(Some(Call { start: Start::Cooperative, ..call }))
 }
 
 impl Plan {
-    fn of(ops: &[PlacedOp], setting: Setting) -> Option<Self> {
+    fn of(ops: &[PlacedOp], setting: Setting, spare_bytes: usize) -> Option<Self> {
         let mut plan = Self::default();
         for op in ops {
             match op {
                 PlacedOp::Embed(_) => plan.push(EMBED, &op.call(setting).arguments),
                 PlacedOp::Sample(_) => plan.push(SAMPLE, &op.call(setting).arguments),
                 PlacedOp::AttendSteps(_) => plan.push(ATTEND_STEPS, &op.call(setting).arguments),
-                PlacedOp::Linear(product) if product.is_simple() => plan.push_product(product, setting)?,
+                PlacedOp::Linear(product) if product.is_simple() => {
+                    plan.push_product(product, product.work.cheapest(setting, MAX_WARPS, spare_bytes)?, setting);
+                }
                 _ => return None,
             }
         }
-        Some(plan)
+        (!plan.shapes.is_empty()).then_some(plan)
     }
 
     fn push(&mut self, kind: u32, arguments: &[u8]) {
@@ -113,35 +94,18 @@ impl Plan {
         self.phases.push(phase);
     }
 
-    fn push_product(&mut self, product: &linear::Product, setting: Setting) -> Option<()> {
-        let tiling = product.work.resident(setting)?;
+    fn push_product(&mut self, product: &linear::Product, tiling: Tiling, setting: Setting) {
         let shape = product.shape(tiling);
         let index = self.shapes.iter().position(|known| *known == shape).unwrap_or_else(|| {
             self.shapes.push(shape);
             self.shapes.len() - 1
         });
-        let ((matrix, matrix_bytes), slab_bytes) = (product.weights(), tiling.tiles * product.work.tile_bytes());
-        let slabs = Slabs { matrix, matrix_bytes: matrix_bytes.try_into().ok()?, slab_bytes: slab_bytes as u32 };
-        self.tenants.push(Tenant {
-            phase: self.phases.len(),
-            slabs,
-            bytes: slab_bytes.max(tiling.warps * tiling.warp_bytes),
-        });
-        self.push(FIRST_LINEAR + index as u32, bytes_of(&product.arguments(setting)));
-        Some(())
-    }
-
-    /// Tells each product where it lies and what to fetch. Gives the arena's size, if there are products to overlap.
-    fn place_weights(&mut self) -> Option<usize> {
-        let arena_bytes = self.tenants.windows(2).map(|pair| pair[0].bytes + pair[1].bytes).max()?;
-        let tenant = |order: usize| self.tenants.get(order);
-        let offset = |order| tenant(order).filter(|_| order % 2 == 1).map_or(0, |top| (arena_bytes - top.bytes) as u32);
-        let slabs = |order| tenant(order).map_or(Slabs::zeroed(), |tenant| tenant.slabs);
-        for (order, tenant) in self.tenants.iter().enumerate() {
-            let phase = &mut self.phases[tenant.phase];
-            (phase.offset, phase.next_offset) = (offset(order), offset(order + 1));
-            (phase.next, phase.later) = (slabs(order + 1), slabs(order + 2));
+        self.warp_bytes = self.warp_bytes.max(tiling.warp_bytes);
+        if let Some(earlier) = self.phases.iter_mut().rfind(|phase| phase.kind >= FIRST_LINEAR) {
+            let (weights, bytes) = product.weights();
+            (earlier.next_weights, earlier.next_bytes) = (weights, bytes as u32);
+            earlier.next_share = bytes.div_ceil(setting.device.multiprocessors).next_multiple_of(128) as u32;
         }
-        Some(arena_bytes)
+        self.push(FIRST_LINEAR + index as u32, bytes_of(&product.arguments(setting)));
     }
 }

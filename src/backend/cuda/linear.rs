@@ -100,7 +100,7 @@ impl Product {
     }
 
     pub fn call(&self, setting: Setting) -> Call {
-        let tiling = self.work.streamed(setting);
+        let tiling = self.work.alone(setting);
         Call::new("linear", self.work.grid(setting, tiling), tiling.warps * WARP, &self.arguments(setting))
             .define("SHAPES", declare_shapes(&[self.shape(tiling)]))
             .shared_bytes(tiling.warps * tiling.warp_bytes)

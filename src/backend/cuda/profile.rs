@@ -51,7 +51,7 @@ impl Profiler {
                 kernels.push(time(name, &calls, bytes)?);
             }
         }
-        Ok(Profile { copy_bandwidth: self.copy_bandwidth(loaded)?, kernels: [kernels, stages].concat() })
+        Ok(Profile { copy_bandwidth: self.copy_bandwidth(loaded)?, kernels, stages })
     }
 
     /// The median, in seconds.

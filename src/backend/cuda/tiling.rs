@@ -52,41 +52,35 @@ impl Work {
     }
 
     /// The cheapest tiling for a launch of its own.
-    pub fn streamed(&self, setting: Setting) -> Tiling {
-        let warps = MAX_WARPS.min(self.chunks);
-        let warp_budget = SHARED_BUDGET.min(setting.device.shared_bytes) / warps;
-        let turns = self.chunks.div_ceil(warps);
-        let with_tiles = |tiles: usize| {
-            let stage_bytes = tiles * chunk_bytes(self.format);
-            let room = (warp_budget / stage_bytes).min(STAGES.max(SHORT_STREAM_BYTES / stage_bytes));
-            let stages = if turns <= room { turns } else { 1 << room.checked_ilog2()? };
-            let tiling = self.tiling(setting, tiles, warps, stages)?;
-            let warp_bytes = tiling.warp_bytes.max(stages * stage_bytes);
-            (stages >= turns.min(2) && warp_bytes <= warp_budget).then_some(Tiling { warp_bytes, ..tiling })
-        };
+    pub fn alone(&self, setting: Setting) -> Tiling {
+        self.cheapest(setting, MAX_WARPS.min(self.chunks), setting.device.shared_bytes).expect("one tile fits any card")
+    }
+
+    /// The cheapest tiling that fits `shared_bytes`.
+    pub fn cheapest(&self, setting: Setting, warps: usize, shared_bytes: usize) -> Option<Tiling> {
         let candidates = [1, 2, 3, 4, 6, 8, 11].into_iter().filter(|&tiles| tiles <= self.row_tiles);
         candidates
-            .filter_map(with_tiles)
+            .filter_map(|tiles| self.tiling(setting, tiles, warps, SHARED_BUDGET.min(shared_bytes) / warps))
             .min_by_key(|&tiling| self.cost(setting, tiling))
-            .expect("one tile fits any card")
     }
 
-    /// One block on each multiprocessor, with all its weights in shared memory; none if that takes too many registers.
-    pub fn resident(&self, setting: Setting) -> Option<Tiling> {
-        let tiles = self.row_tiles.div_ceil(setting.device.multiprocessors);
-        self.tiling(setting, tiles, MAX_WARPS, self.chunks.div_ceil(MAX_WARPS))
-    }
-
-    /// With shared memory for the warps' sums alone.
-    fn tiling(&self, setting: Setting, tiles: usize, warps: usize, stages: usize) -> Option<Tiling> {
+    /// The deepest pipelines that a warp's shared memory and a thread's registers hold, if they hold any.
+    fn tiling(&self, setting: Setting, tiles: usize, warps: usize, warp_budget: usize) -> Option<Tiling> {
         let token_tiles = (setting.rows() * self.tokens).div_ceil(8).min(MAX_TOKEN_TILES);
-        let input_registers = 4 * self.input_value_bytes * (token_tiles + usize::from(self.has_gain));
-        let spare = REGISTERS.checked_sub(4 * tiles * token_tiles).filter(|&spare| spare >= input_registers)?;
-        let most_ahead = spare.min(INPUT_REGISTERS) / input_registers;
+        let (turns, stage_bytes) = (self.chunks.div_ceil(warps), tiles * chunk_bytes(self.format));
+        let room = (warp_budget / stage_bytes).min(STAGES.max(SHORT_STREAM_BYTES / stage_bytes));
+        let stages = if turns <= room { turns } else { 1 << room.checked_ilog2()? };
+        // `Partial` in `linear.cuh` takes the stages' place at the end.
+        let partial_bytes = token_tiles * (tiles * WARP * 16 + 8 * 8);
+        let warp_bytes = partial_bytes.max(stages * stage_bytes).next_multiple_of(128);
+
+        let turn_registers = 4 * self.input_value_bytes * (token_tiles + usize::from(self.has_gain));
+        let spare_registers = REGISTERS.checked_sub(4 * tiles * token_tiles)?;
+        let most_ahead = spare_registers.min(INPUT_REGISTERS) / turn_registers;
         let ahead = (2..=most_ahead).rev().find(|&ahead| stages.is_multiple_of(ahead)).unwrap_or(1);
-        // `Partial` in `linear.cuh`.
-        let warp_bytes = (token_tiles * (tiles * WARP * 16 + 8 * 8)).next_multiple_of(128);
-        Some(Tiling { tiles, token_tiles, warps, stages, ahead, warp_bytes })
+
+        let fits = stages >= turns.min(2) && warp_bytes <= warp_budget && turn_registers <= spare_registers;
+        fits.then_some(Tiling { tiles, token_tiles, warps, stages, ahead, warp_bytes })
     }
 
     /// The bytes that the busiest multiprocessor takes in. Inputs come from L2, so they count for half.

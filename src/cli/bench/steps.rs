@@ -70,7 +70,7 @@ fn time_steps(model: &mut dyn Model, calls: usize, arguments: &Arguments) -> Res
         let started = Instant::now();
         model.step(&mut batch).map(|()| started.elapsed())
     };
-    // The first step of a size pays for page faults and for capturing its graph.
+    // The first step of a size pays for page faults.
     time_one()?;
     let (fewest, most) = arguments.steps.map_or((FEWEST_STEPS, MOST_STEPS), |steps| (steps.get(), steps.get()));
     let (started, budget, mut times) = (Instant::now(), arguments.seconds_or(2), Vec::new());
@@ -88,7 +88,10 @@ fn print_kernels(rows: usize, profile: &Profile) {
         "{:<14} {:<22} {:>8} {:>9} {:>8} {:>9} {:>8} {:>8}",
         "stage", "kernel", "launches", "ms", "of step", "MB", "GB/s", "of copy"
     );
-    for kernel in &profile.kernels {
+    for (index, kernel) in profile.kernels.iter().chain(&profile.stages).enumerate() {
+        if index == profile.kernels.len() {
+            println!("Whole stages:");
+        }
         let bandwidth = kernel.bytes as f64 / kernel.seconds;
         println!(
             "{:<14} {:<22} {:>8} {:>9.3} {:>7.1}% {:>9.1} {:>8.0} {:>7.0}%",

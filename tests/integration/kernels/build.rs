@@ -83,9 +83,17 @@ fn every_kernel_of_the_7b_compiles_with_no_spills() -> Result<()> {
             cuda::open(device, program.clone(), Capacity { slots: 1, rows: 32 })?;
         }
     }
-    let sources = sources.lock().unwrap();
+    let mut sources = sources.lock().unwrap();
+    // An H100 runs the depth loop unfused and the others fused, but a profile compiles both ways.
+    for (architecture, source) in sources.clone() {
+        match (architecture, source.name) {
+            (80, "fused") => sources.extend([(90, source)]),
+            (90, "attend_steps") => sources.extend([(80, source.clone()), (89, source)]),
+            _ => {}
+        }
+    }
     let kernels: HashSet<_> = sources.iter().map(|(architecture, source)| (architecture, source.name)).collect();
-    assert_eq!(kernels.len(), 6 * CARDS.len(), "each card uses six kernels, the fused one among them: {kernels:?}");
+    assert_eq!(kernels.len(), 7 * CARDS.len(), "every kernel, for every card: {kernels:?}");
     let faults: Vec<String> = (sources.par_iter())
         .filter_map(|(architecture, source)| {
             compile_cleanly(source, *architecture).err().map(|error| format!("sm_{architecture} {source:?}: {error}"))

@@ -16,22 +16,12 @@ fn run_case(name: &str, options: Options) -> Result<f32> {
     build().run(emulator::open(options))
 }
 
-/// A stage is fused only if its weights fit the multiprocessors' shared memory.
-fn card_for(case: &str) -> Options {
-    let multiprocessors = match case {
-        "depth_fused" => 132,
-        _ if case.starts_with("depth_fused") => 23,
-        _ => 4,
-    };
-    Options { multiprocessors, ..Options::default() }
-}
-
 macro_rules! parity {
     ($($name:ident),* $(,)?) => {
         $(
             #[test]
             fn $name() -> Result<()> {
-                run_case(stringify!($name), card_for(stringify!($name))).map(|error| println!("worst error {error:.1e}"))
+                run_case(stringify!($name), Options::default()).map(|error| println!("worst error {error:.1e}"))
             }
         )*
 
@@ -68,7 +58,12 @@ parity![
 #[test]
 fn a_card_with_little_shared_memory_gets_the_same_results() -> Result<()> {
     let l4 = Options { seed: 5, architecture: 89, multiprocessors: 7, shared_bytes: 99 << 10, ..Options::default() };
-    ["awkward_bf16", "depth_fused_bf16"].iter().try_for_each(|name| run_case(name, l4.clone()).map(drop))
+    ["awkward_bf16", "depth_fused_narrow"].iter().try_for_each(|name| run_case(name, l4.clone()).map(drop))
+}
+
+#[test]
+fn the_fused_loop_is_right_when_most_blocks_have_no_tile() -> Result<()> {
+    run_case("depth_fused_bf16", Options { seed: 9, multiprocessors: 132, ..Options::default() }).map(drop)
 }
 
 #[test]
@@ -86,14 +81,14 @@ fn deleting_a_barrier_or_a_wait_fails_a_case() {
         ("short_ring_bf16", "attend.cu", "if (!Cache::QUANTISED) blank_unseen(values, tile);"),
     ];
     for (case, file, from) in deletions {
-        let outcome = run_case(case, Options { edit: Some(Edit { file, from, to: "" }), ..card_for(case) });
+        let outcome = run_case(case, Options { edit: Some(Edit { file, from, to: "" }), ..Options::default() });
         let error = format!("{:#}", outcome.expect_err(from));
         assert!(!error.contains("compile"), "`{from}` must fail when it runs: {error}");
     }
 }
 
 fn open_emulated(blueprint: Blueprint, architecture: u32) -> Result<Runner> {
-    let device = emulator::open(Options { architecture, multiprocessors: 8, ..Options::default() });
+    let device = emulator::open(Options { architecture, ..Options::default() });
     blueprint.open(1, |program, wanted| cuda::open(device, program, Capacity { rows: 1, ..wanted }))
 }
 
