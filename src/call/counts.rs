@@ -1,6 +1,9 @@
 //! Everything that a call counts. Each count is also a Prometheus counter.
 
+use std::collections::BTreeMap;
 use std::ops::Index;
+
+use serde::{Deserialize, Serialize};
 
 macro_rules! counts {
     ($($variant:ident $name:literal $help:literal,)*) => {
@@ -26,6 +29,7 @@ counts! {
     PacketsReordered "packets_reordered" "Media messages that arrived after a later one.",
     PacketsDuplicate "packets_duplicate" "Media messages that arrived again.",
     PacketsConcealed "packets_concealed" "Stretches of 20 ms of the caller's audio that were partly or wholly made up.",
+    PacketsEcho "packets_echo" "Stretches of 20 ms of the caller's audio that held only the agent's echo.",
     SenderPauses "sender_pauses" "Gaps in the caller's timestamps with no message missing: silence suppression.",
     ClockResets "clock_resets" "Times that the caller's timestamps jumped, ran backwards or stayed late.",
     Underruns "playout_underruns" "Times that playout ran dry in the middle of the agent's speech.",
@@ -36,10 +40,18 @@ counts! {
     MarksEarly "marks_early" "Marks that returned before their audio could have been played.",
     BargeIns "barge_ins" "Times that the caller took the floor and the agent was stopped.",
     Backchannels "backchannels" "Short sounds of the caller's that the agent talked through.",
+    Resumptions "resumptions" "Barge-ins that were backchannels after all, so that the agent went on from the cut.",
+    StepsRewound "steps_rewound" "Steps whose sound was never played, taken out of the model's memory.",
+    RewindsShort "rewinds_short" "Barge-ins with more unplayed steps than the model could take back.",
+    BackgroundSpeech "background_speech" "Times that speech that never stops was taken for a television.",
+    LateEndpoints "late_endpoints" "Times that the hold let the agent go because Smart Turn had not answered.",
+    DeadAir "dead_air" "Turns of the caller's that the agent had not answered two seconds after their end.",
+    DeadAirAfterRelease "dead_air_after_release" "Those of them that followed a barge-in or a hold.",
     Digits "digits" "Keys that callers pressed.",
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "ByName", into = "ByName")]
 pub struct Counts([u64; Count::ALL.len()]);
 
 impl Counts {
@@ -49,6 +61,20 @@ impl Counts {
 
     pub fn bump(&mut self, count: Count) {
         self.add(count, 1);
+    }
+}
+
+type ByName = BTreeMap<String, u64>;
+
+impl From<Counts> for ByName {
+    fn from(counts: Counts) -> Self {
+        Count::ALL.iter().map(|&(count, name, _)| (name.into(), counts[count])).collect()
+    }
+}
+
+impl From<ByName> for Counts {
+    fn from(by_name: ByName) -> Self {
+        Self(std::array::from_fn(|index| by_name.get(Count::ALL[index].1).copied().unwrap_or(0)))
     }
 }
 

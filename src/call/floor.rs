@@ -1,11 +1,13 @@
 //! Who holds the floor, and what to do when the caller talks over the agent.
 //!
-//! Moshi takes turns by itself, so this is only a guard. It ducks the agent under any overlap, and stops it when the
-//! overlap outlasts a backchannel.
+//! Moshi takes turns by itself, so this is only a guard. It ducks the agent under any overlap, and stops it when a
+//! takeover is likely enough.
 
 use std::time::Duration;
 
+use super::settings::{Guard, TurnSettings};
 use crate::audio::PACKET_TIME;
+use crate::turn::endpoint;
 use crate::turn::vad::Ipu;
 
 /// With less sound than this the agent is only saying "mm-hm".
@@ -19,21 +21,25 @@ const TEXT_LEAD: Duration = Duration::from_secs(1);
 const DUCK_AFTER: Duration = Duration::from_millis(120);
 /// 12 dB down.
 const DUCKED_GAIN: f32 = 0.25;
-/// Real backchannels last up to about 820 ms.
-const TAKEOVER_AFTER: Duration = Duration::from_millis(850);
 /// By then the model has yielded by itself, and a television must not mute it for ever.
 const LONGEST_SILENCING: Duration = Duration::from_millis(1500);
+/// Speech that stops the agent so often, and never waits for an answer, is not meant for it.
+const STOPS_FOR_BACKGROUND: u32 = 3;
 
-/// How an overlap turned out.
+/// What an overlap led to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Overlap {
+pub enum Verdict {
     Backchannel,
-    Takeover,
+    /// By the speech that began then.
+    Takeover {
+        since: Duration,
+    },
+    /// The sound that stopped the agent was a backchannel after all.
+    FalseAlarm,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 enum State {
-    #[default]
     Open,
     /// Under the caller's speech that began then.
     Ducked {
@@ -41,6 +47,7 @@ enum State {
     },
     Silenced {
         until: Duration,
+        cut: AgentTurn,
     },
 }
 
@@ -52,14 +59,33 @@ struct AgentTurn {
     sound: Duration,
 }
 
-#[derive(Default)]
 pub struct Floor {
+    guard: Guard,
+    threshold: f32,
     state: State,
     turn: Option<AgentTurn>,
     last_word: Option<Duration>,
+    /// When the caller last spoke, and whether that seemed a takeover.
+    caller_end: Duration,
+    seems_takeover: bool,
+    /// Since the caller's side last fell silent.
+    stops: u32,
 }
 
 impl Floor {
+    pub fn new(settings: &TurnSettings) -> Self {
+        Self {
+            guard: settings.guard,
+            threshold: settings.takeover_threshold(),
+            state: State::Open,
+            turn: None,
+            last_word: None,
+            caller_end: Duration::ZERO,
+            seems_takeover: false,
+            stops: 0,
+        }
+    }
+
     /// A packet of the agent's that is not quiet will play at this time.
     pub fn agent_sounds(&mut self, at: Duration) {
         let ongoing = self.turn.filter(|turn| at < turn.end + LONGEST_PAUSE);
@@ -71,33 +97,71 @@ impl Floor {
         self.last_word = Some(at);
     }
 
-    /// Takes the caller's speech in progress, and says if that settles an overlap.
-    pub fn update(&mut self, now: Duration, caller: Option<Ipu>) -> Option<Overlap> {
-        let is_audible = self.turn.is_some_and(|turn| now < turn.end + AUDIBLE_FOR);
-        let is_over_agent = |speech: Ipu, long| speech.length >= long && self.holds(now, speech.start) && is_audible;
-        let (state, overlap) = match (self.state, caller) {
-            (State::Open, Some(speech)) if is_over_agent(speech, DUCK_AFTER) => {
+    /// Takes the caller's speech in progress and the probability that it is a takeover.
+    pub fn update(&mut self, now: Duration, caller: Option<Ipu>, takeover: f32) -> Option<Verdict> {
+        if let Some(speech) = caller {
+            (self.caller_end, self.seems_takeover) = (speech.end(), takeover > self.threshold);
+        } else if now > self.caller_end + endpoint::LONGEST_PAUSE {
+            self.stops = 0;
+        }
+        let audible = self.turn.filter(|turn| now < turn.end + AUDIBLE_FOR);
+        let (state, verdict) = match (self.state, caller, audible) {
+            (State::Silenced { cut, .. }, None, _) if self.guard == Guard::Weighed && !self.seems_takeover => {
+                (self.turn, self.stops) = (Some(AgentTurn { end: now, ..cut }), self.stops.saturating_sub(1));
+                (State::Open, Some(Verdict::FalseAlarm))
+            }
+            (State::Silenced { until, .. }, ..) if caller.is_none() || now >= until => (State::Open, None),
+            (State::Silenced { .. }, ..) => (self.state, None),
+            (_, Some(speech), Some(cut)) if self.must_stop(now, speech, cut) => {
+                (self.turn, self.stops) = (None, self.stops + 1);
+                let state = State::Silenced { until: now + LONGEST_SILENCING, cut };
+                (state, Some(Verdict::Takeover { since: speech.start }))
+            }
+            (State::Open, Some(speech), Some(_)) if self.is_challenged(now, speech) => {
                 (State::Ducked { since: speech.start }, None)
             }
-            (State::Ducked { since }, _) if !self.holds(now, since) => (State::Open, None),
-            (State::Ducked { .. }, None) => (State::Open, Some(Overlap::Backchannel)),
-            (State::Ducked { .. }, Some(speech)) if is_over_agent(speech, TAKEOVER_AFTER) => {
-                self.turn = None;
-                (State::Silenced { until: now + LONGEST_SILENCING }, Some(Overlap::Takeover))
+            (State::Ducked { since }, ..) if !self.holds(now, since) => (State::Open, None),
+            (State::Ducked { since }, None, _) => {
+                let overlapped = self.turn.is_some_and(|turn| turn.end > since + DUCK_AFTER);
+                (State::Open, overlapped.then_some(Verdict::Backchannel))
             }
-            (State::Silenced { until }, _) if caller.is_none() || now >= until => (State::Open, None),
-            (state, _) => (state, None),
+            (state, ..) => (state, None),
         };
         self.state = state;
-        overlap
+        verdict
+    }
+
+    pub fn is_ducked(&self) -> bool {
+        matches!(self.state, State::Ducked { .. })
     }
 
     pub fn agent_gain(&self) -> f32 {
-        if matches!(self.state, State::Ducked { .. }) { DUCKED_GAIN } else { 1.0 }
+        if self.is_ducked() { DUCKED_GAIN } else { 1.0 }
     }
 
     pub fn silences_agent(&self) -> bool {
         matches!(self.state, State::Silenced { .. })
+    }
+
+    /// Whether the caller's side is taken for a television, so that the agent talks over it.
+    pub fn hears_background(&self) -> bool {
+        self.guard == Guard::Weighed && self.stops >= STOPS_FOR_BACKGROUND
+    }
+
+    /// Whether the agent is speaking, or only pausing.
+    pub fn is_agents_turn(&self, now: Duration) -> bool {
+        self.turn.is_some_and(|turn| now < turn.end + AUDIBLE_FOR) || self.holds(now, now)
+    }
+
+    fn must_stop(&self, now: Duration, speech: Ipu, turn: AgentTurn) -> bool {
+        // A quick answer to the agent's last word is no barge-in.
+        let overlaps = turn.end > speech.start + DUCK_AFTER;
+        self.guard == Guard::Vad || (self.seems_takeover && overlaps && self.is_challenged(now, speech))
+    }
+
+    fn is_challenged(&self, now: Duration, speech: Ipu) -> bool {
+        let is_guarded = self.guard == Guard::Weighed && !self.hears_background();
+        is_guarded && now >= speech.start + DUCK_AFTER && self.holds(now, speech.start)
     }
 
     /// Whether the agent holds the floor against speech that began at `caller_start`.

@@ -22,6 +22,8 @@ pub struct Released {
     pub samples: Packet,
     /// None of it is the caller's own, and the carrier did not leave it out on purpose.
     pub lost: bool,
+    /// Some of it is made up.
+    pub concealed: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -85,11 +87,12 @@ impl Intake {
         if starts_heard && std::mem::take(&mut self.in_loss) {
             conceal::resume(&self.history, &mut samples);
         }
-        counts.add(Count::PacketsConcealed, u64::from(heard < PACKET_SAMPLES));
+        let concealed = heard < PACKET_SAMPLES;
+        counts.add(Count::PacketsConcealed, concealed.into());
         self.cursor += PACKET_SAMPLES as i64;
         self.history.copy_within(PACKET_SAMPLES.., 0);
         self.history[CONTEXT - PACKET_SAMPLES..].copy_from_slice(&samples);
-        Some(Released { samples, lost: heard == 0 })
+        Some(Released { samples, lost: heard == 0, concealed })
     }
 
     /// When to give up on the gap that holds the next packet back.

@@ -9,76 +9,43 @@ mod gauge;
 mod intake;
 mod ledger;
 mod playout;
+mod record;
+mod repair;
+pub mod rhythm;
+mod settings;
+pub mod simulation;
 mod timeline;
 mod transcript;
+mod turns;
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 pub use counts::{Count, Counts};
-use floor::{Floor, Overlap};
+use floor::Verdict;
 use intake::{Intake, Released};
 use playout::Playout;
-pub use transcript::Line;
+pub use record::{Activity, BargeIn, CallEnd, Record, Spans};
+use repair::Repair;
+pub use settings::{Guard, TurnSettings};
 use transcript::Transcript;
+pub use transcript::{Line, Word};
+use turns::Turns;
 
 use crate::audio::resample::Resampler;
-use crate::audio::{LINE_RATE, PACKET_SAMPLES};
+use crate::audio::{LINE_RATE, PACKET_SAMPLES, PACKET_TIME};
 use crate::carrier::{Command, Event};
 use crate::engine::FRAME_TIME;
 use crate::engine::model::{FRAME_SAMPLES, SAMPLE_RATE, Steering, Step};
 use crate::engine::scheduler::STUCK_AFTER;
-use crate::turn::vad::{Ipu, Vad};
 
 /// The model's frame at the line's rate.
 const LINE_FRAME: usize = FRAME_SAMPLES * LINE_RATE / SAMPLE_RATE;
+const PACKETS_PER_FRAME: u64 = (LINE_FRAME / PACKET_SAMPLES) as u64;
 /// Frames that wait for a slow model (640 ms). Beyond that the oldest are shed, so delay stays bounded.
 const LONGEST_BACKLOG: usize = 8;
 /// Even a carrier that suppresses silence returns marks.
 const MEDIA_TIMEOUT: Duration = Duration::from_secs(30);
-/// Hours of a caller's speech. Later runs are left out of the record.
-const MOST_IPUS: usize = 4096;
-
-/// Every call ends with exactly one of these.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CallEnd {
-    HungUp,
-    ConnectionLost,
-    Malformed,
-    MediaTimeout,
-    ModelFailed,
-    ModelStuck,
-    ShutDown,
-    InternalError,
-}
-
-impl CallEnd {
-    /// With each one's label in metrics and logs, in the order of the variants.
-    pub const ALL: [(Self, &str); 8] = [
-        (Self::HungUp, "hung_up"),
-        (Self::ConnectionLost, "connection_lost"),
-        (Self::Malformed, "malformed"),
-        (Self::MediaTimeout, "media_timeout"),
-        (Self::ModelFailed, "model_failed"),
-        (Self::ModelStuck, "model_stuck"),
-        (Self::ShutDown, "shut_down"),
-        (Self::InternalError, "internal_error"),
-    ];
-
-    pub fn label(self) -> &'static str {
-        Self::ALL[self as usize].1
-    }
-}
-
-/// What is left of a call when it is over.
-#[derive(Clone, Debug)]
-pub struct Record {
-    pub end: CallEnd,
-    pub length: Duration,
-    pub agent: Vec<Line>,
-    pub caller: Vec<Ipu>,
-    pub counts: Counts,
-}
 
 struct CallerFrame {
     samples: [f32; LINE_FRAME],
@@ -91,6 +58,7 @@ struct InFlight {
     complete_at: Duration,
     /// The caller has taken the floor, so the reply must not be played.
     muted: bool,
+    steering: Steering,
 }
 
 pub struct Call {
@@ -103,11 +71,10 @@ pub struct Call {
     upsampler: Resampler,
     downsampler: Resampler,
     playout: Playout,
-    /// A model that takes no turns has none.
-    vad: Option<Vad>,
-    floor: Floor,
+    turns: Turns,
+    /// None if the model is never forced.
+    repair: Option<Repair>,
     transcript: Transcript,
-    caller_speech: Vec<Ipu>,
     commands: VecDeque<Command>,
     counts: Counts,
     last_event: Duration,
@@ -115,7 +82,8 @@ pub struct Call {
 }
 
 impl Call {
-    pub fn new(takes_turns: bool) -> Self {
+    /// A model that takes no turns has no settings.
+    pub fn new(settings: Option<TurnSettings>) -> Self {
         Self {
             intake: Intake::default(),
             frame: CallerFrame { samples: [0.0; LINE_FRAME], lost: true, complete_at: Duration::ZERO },
@@ -125,10 +93,9 @@ impl Call {
             upsampler: Resampler::new(LINE_RATE, SAMPLE_RATE),
             downsampler: Resampler::new(SAMPLE_RATE, LINE_RATE),
             playout: Playout::default(),
-            vad: takes_turns.then(Vad::default),
-            floor: Floor::default(),
+            turns: Turns::new(settings),
+            repair: settings.filter(|settings| settings.forces_silence).map(|_| Repair::default()),
             transcript: Transcript::default(),
-            caller_speech: Vec::new(),
             commands: VecDeque::new(),
             counts: Counts::default(),
             last_event: Duration::ZERO,
@@ -157,9 +124,10 @@ impl Call {
 
     /// Takes the model's answer to the last frame, and returns the time at which that frame was complete.
     pub fn handle_reply(&mut self, now: Duration, step: &Step) -> Duration {
-        let InFlight { complete_at, muted } = self.in_flight.take().expect("a reply follows a frame");
+        let InFlight { complete_at, muted, steering } = self.in_flight.take().expect("a reply follows a frame");
         self.counts.bump(Count::Frames);
         self.counts.add(Count::FramesMissed, u64::from(now > complete_at + FRAME_TIME));
+        self.note_repair(steering, step.rewound);
         let mut samples = [0.0; LINE_FRAME];
         self.downsampler.process(if muted { &[0.0; FRAME_SAMPLES] } else { &step.audio }, &mut samples);
         if muted {
@@ -169,8 +137,12 @@ impl Call {
         let position = self.playout.position();
         let plays_at = self.playout.push(now, &samples, &mut self.counts);
         if !step.text.is_empty() {
-            self.transcript.add(&step.text, position, plays_at, muted);
-            self.floor.agent_writes(plays_at);
+            self.transcript.add(step.text.clone(), position, plays_at, muted);
+            self.turns.floor.agent_writes(plays_at);
+        }
+        if muted && steering.resume > 0 {
+            // The caller took the floor again while the model was going back to the cut.
+            self.transcript.interrupt();
         }
         complete_at
     }
@@ -181,12 +153,8 @@ impl Call {
             self.intake.fill_gap();
             self.take_in(now);
         }
-        self.playout.set_gain(self.floor.agent_gain());
-        self.playout.send(now, &mut self.commands, &mut self.counts, |sent| {
-            if !sent.is_quiet {
-                self.floor.agent_sounds(sent.plays_at);
-            }
-        });
+        self.playout.set_gain(self.turns.floor.agent_gain());
+        self.playout.send(now, &mut self.commands, &mut self.counts, |sent| self.turns.sent(sent));
         if now >= self.last_event + MEDIA_TIMEOUT {
             self.end.get_or_insert(CallEnd::MediaTimeout);
         }
@@ -200,10 +168,27 @@ impl Call {
     pub fn poll_frame(&mut self, step: &mut Step) -> Option<Duration> {
         let frame = self.backlog.pop_front_if(|_| self.in_flight.is_none())?;
         self.upsampler.process(&frame.samples, &mut step.audio);
-        let muted = self.floor.silences_agent();
-        step.steering = Steering { caller_lost: frame.lost, silence_agent: muted, rewind: 0 };
-        self.in_flight = Some(InFlight { complete_at: frame.complete_at, muted });
+        let number = self.playout.position() / PACKETS_PER_FRAME;
+        let (rewind, resume) = self.repair.as_mut().map_or((0, 0), |repair| repair.steer(number));
+        let muted = self.turns.floor.silences_agent() || self.repair.as_ref().is_some_and(Repair::is_pending);
+        let silence_agent = (muted && self.repair.is_some()) || (self.turns.holds_agent() && resume == 0);
+        step.steering = Steering { caller_lost: frame.lost, silence_agent, rewind, resume };
+        self.in_flight = Some(InFlight { complete_at: frame.complete_at, muted, steering: step.steering });
         Some(frame.complete_at)
+    }
+
+    /// The audio of the caller's turn, when the hold needs the probability that the turn is complete.
+    pub fn poll_question(&mut self) -> Option<Vec<f32>> {
+        self.turns.holds_agent().then(|| self.turns.endpointer.poll_question())?
+    }
+
+    /// Whether the last question still matters. The call goes on without its answer.
+    pub fn awaits_answer(&self) -> bool {
+        self.turns.endpointer.awaits_answer()
+    }
+
+    pub fn handle_answer(&mut self, probability: f32) {
+        self.turns.endpointer.handle_answer(probability);
     }
 
     pub fn poll_command(&mut self) -> Option<Command> {
@@ -226,13 +211,21 @@ impl Call {
 
     pub fn finish(mut self, now: Duration, end: CallEnd) -> Record {
         self.transcript.drop_from(self.playout.heard(now));
-        self.caller_speech.extend(self.vad.and_then(|vad| vad.speech()));
-        Record { end, length: now, agent: self.transcript.lines(), caller: self.caller_speech, counts: self.counts }
+        let (transcript, activity) = (self.transcript.lines(), self.turns.finish(now));
+        Record { end, length: now, transcript, activity, counts: self.counts }
     }
 
     fn take_in(&mut self, now: Duration) {
-        while let Some(packet) = self.intake.release(&mut self.counts) {
-            self.listen(now, &packet.samples);
+        while let Some(mut packet) = self.intake.release(&mut self.counts) {
+            if packet.concealed {
+                self.turns.activity.concealed.add(now.saturating_sub(PACKET_TIME)..now, PACKET_TIME);
+            }
+            match self.turns.hear(now, &mut packet.samples, packet.concealed, &mut self.counts) {
+                Some(Verdict::Backchannel) => self.counts.bump(Count::Backchannels),
+                Some(Verdict::Takeover { since }) => self.barge_in(now, since),
+                Some(Verdict::FalseAlarm) => self.repair.iter_mut().for_each(Repair::resume),
+                None => {}
+            }
             self.add_to_frame(now, &packet);
         }
     }
@@ -249,32 +242,52 @@ impl Call {
             self.backlog.pop_front();
             self.counts.bump(Count::FramesMissed);
         }
-        self.counts.add(Count::FramesLost, u64::from(self.frame.lost));
+        if self.frame.lost {
+            self.counts.bump(Count::FramesLost);
+            self.turns.activity.lost.add(now.saturating_sub(FRAME_TIME)..now, PACKET_TIME);
+        }
         self.backlog.push_back(CallerFrame { complete_at: now, ..self.frame });
         (self.filled, self.frame.lost) = (0, true);
     }
 
-    fn listen(&mut self, now: Duration, samples: &[f32]) {
-        let Some(vad) = &mut self.vad else { return };
-        self.caller_speech.extend(vad.hear(now, samples).filter(|_| self.caller_speech.len() < MOST_IPUS));
-        match self.floor.update(now, vad.speech()) {
-            Some(Overlap::Backchannel) => self.counts.bump(Count::Backchannels),
-            Some(Overlap::Takeover) => self.barge_in(now),
-            None => {}
-        }
-    }
-
-    fn barge_in(&mut self, now: Duration) {
+    /// The floor now silences the model. This drops the unplayed sound, and takes it out of the model's memory and the
+    /// transcript.
+    fn barge_in(&mut self, now: Duration, speech_start: Duration) {
         self.counts.bump(Count::BargeIns);
-        self.clear(now);
-        self.transcript.interrupt();
+        let heard = self.clear(now);
         if let Some(frame) = &mut self.in_flight {
             frame.muted = true;
         }
+        if let Some(repair) = &mut self.repair {
+            repair.rewind_to(heard.div_ceil(PACKETS_PER_FRAME));
+        }
+        self.transcript.interrupt();
+        let barge_ins = &mut self.turns.activity.barge_ins;
+        if barge_ins.len() < record::MOST_SPANS {
+            barge_ins.push(BargeIn { speech_start, cleared_at: now, resumed: false });
+        }
     }
 
-    fn clear(&mut self, now: Duration) {
-        self.transcript.drop_from(self.playout.heard(now));
+    fn note_repair(&mut self, Steering { rewind, resume, .. }: Steering, rewound: usize) {
+        if resume == 0 {
+            self.counts.add(Count::StepsRewound, rewound as u64);
+            self.counts.add(Count::RewindsShort, u64::from(rewound < rewind));
+        } else if rewound == resume {
+            self.counts.bump(Count::Resumptions);
+            let position = self.playout.position();
+            self.transcript.resume(position - rewound as u64 * PACKETS_PER_FRAME, position);
+            if let Some(barge_in) = self.turns.activity.barge_ins.last_mut() {
+                barge_in.resumed = true;
+            }
+        }
+    }
+
+    /// Returns the position up to which the caller has heard.
+    fn clear(&mut self, now: Duration) -> u64 {
+        let heard = self.playout.heard(now);
+        self.transcript.drop_from(heard);
         self.playout.clear(now, &mut self.commands);
+        self.turns.cleared(now);
+        heard
     }
 }

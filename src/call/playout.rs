@@ -34,8 +34,10 @@ struct Queued {
 }
 
 /// A packet on its way to the caller.
-pub struct Sent {
+pub struct Sent<'a> {
     pub plays_at: Duration,
+    pub samples: &'a Packet,
+    /// Before its gain.
     pub is_quiet: bool,
 }
 
@@ -108,9 +110,9 @@ impl Playout {
             return;
         }
         while let Some(Queued { mut samples, end }) = self.queue.pop_front_if(|_| self.play_head <= now + FULL_LEAD) {
-            let plays_at = self.play_head.max(now);
-            on_sent(Sent { plays_at, is_quiet: is_quiet(&samples) });
+            let (plays_at, is_quiet) = (self.play_head.max(now), is_quiet(&samples));
             self.apply_gain(&mut samples);
+            on_sent(Sent { plays_at, samples: &samples, is_quiet });
             self.play_head = plays_at + PACKET_TIME;
             self.ledger.sent(now, end, self.play_head);
             out.push_back(Command::Play(samples));

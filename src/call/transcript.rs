@@ -3,77 +3,120 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-/// Over an hour of unbroken talk. Beyond it the oldest words go.
-const MOST_WORDS: usize = 12_000;
-/// A model that writes no spaces must not grow one word without end.
-const LONGEST_WORD: usize = 256;
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+/// About an hour of unbroken talk. Beyond it the oldest go.
+const MOST_TOKENS: usize = 16_000;
+/// In packets: a word within a second of a resumption belongs to the line that was cut.
+const SAME_BREATH: u64 = 50;
 const GAP_BETWEEN_LINES: Duration = Duration::from_millis(1500);
 
-/// One stretch of the agent's speech.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// One stretch of the agent's speech. The words that were heard come first.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Line {
-    /// When its first and its last word began, on the call's clock.
-    pub start: Duration,
-    pub last_word: Duration,
-    pub heard: String,
-    /// What the model went on to write, and the caller never heard.
-    pub unheard: String,
+    pub words: Vec<Word>,
     pub interrupted: bool,
 }
 
-struct Word {
-    /// UTF-8 once it is whole.
-    text: Vec<u8>,
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Word {
+    pub text: String,
+    /// When it began to play, or would have, on the call's clock.
+    pub at: Duration,
+    pub heard: bool,
+}
+
+impl Line {
+    pub fn start(&self) -> Duration {
+        self.words.first().map_or(Duration::ZERO, |word| word.at)
+    }
+
+    pub fn heard(&self) -> String {
+        self.text(true)
+    }
+
+    /// What the model went on to write, and the caller never heard.
+    pub fn unheard(&self) -> String {
+        self.text(false)
+    }
+
+    fn text(&self, heard: bool) -> String {
+        self.words.iter().filter(|word| word.heard == heard).map(|word| &*word.text).collect::<Vec<_>>().join(" ")
+    }
+
+    fn goes_on_with(&self, word: &Word) -> bool {
+        self.words.last().is_some_and(|last| {
+            let was_cut = self.interrupted || !last.heard;
+            word.at < last.at + GAP_BETWEEN_LINES && !(was_cut && word.heard)
+        })
+    }
+}
+
+struct Token {
+    /// UTF-8 once its word is whole.
+    text: Bytes,
     at: Duration,
     /// In playout.
     position: u64,
     heard: bool,
     cut_after: bool,
+    /// The agent stopped before it, and resumed with it.
+    resumes: bool,
 }
 
 #[derive(Default)]
 pub struct Transcript {
-    words: VecDeque<Word>,
+    tokens: VecDeque<Token>,
+    /// The position at which the agent has just resumed.
+    resumed_at: Option<u64>,
 }
 
 impl Transcript {
     /// Adds the text of the frame at `position`, which will play at `at` unless it is muted.
-    pub fn add(&mut self, text: &[u8], position: u64, at: Duration, muted: bool) {
-        let unfinished = |word: &&mut Word| word.text.len() < LONGEST_WORD && at < word.at + GAP_BETWEEN_LINES;
-        if let Some(word) = self.words.back_mut().filter(unfinished).filter(|_| !text.starts_with(b" ")) {
-            return word.text.extend_from_slice(text);
+    pub fn add(&mut self, text: Bytes, position: u64, at: Duration, muted: bool) {
+        if self.tokens.len() == MOST_TOKENS {
+            self.tokens.pop_front();
         }
-        if self.words.len() == MOST_WORDS {
-            self.words.pop_front();
-        }
-        self.words.push_back(Word { text: text.to_vec(), at, position, heard: !muted, cut_after: false });
+        let resumes = self.resumed_at.take().is_some_and(|resumed_at| position < resumed_at + SAME_BREATH);
+        self.tokens.push_back(Token { text, at, position, heard: !muted, cut_after: false, resumes });
     }
 
     /// Nothing from this position on was played. A word that had begun is kept.
     pub fn drop_from(&mut self, position: u64) {
-        self.words.iter_mut().rev().take_while(|word| word.position >= position).for_each(|word| word.heard = false);
+        let unplayed = self.tokens.iter_mut().rev().take_while(|token| token.position >= position);
+        unplayed.for_each(|token| token.heard = false);
     }
 
     /// Ends the present line as interrupted.
     pub fn interrupt(&mut self) {
-        if let Some(word) = self.words.back_mut() {
-            word.cut_after = true;
+        if let Some(token) = self.tokens.back_mut() {
+            token.cut_after = true;
         }
     }
 
-    pub fn lines(&self) -> Vec<Line> {
+    /// At `position` the model has gone back to `cut`, and will write what followed that again.
+    pub fn resume(&mut self, cut: u64, position: u64) {
+        self.tokens.truncate(self.tokens.partition_point(|token| token.position < cut));
+        if let Some(token) = self.tokens.back_mut() {
+            token.cut_after = false;
+        }
+        self.resumed_at = Some(position);
+    }
+
+    pub fn lines(mut self) -> Vec<Line> {
+        let is_one_word = |token: &Token, next: &Token| {
+            !next.text.starts_with(b" ") && (next.resumes || next.at < token.at + GAP_BETWEEN_LINES)
+        };
         let mut lines: Vec<Line> = Vec::new();
-        for word in &self.words {
-            let continues = |line: &Line| {
-                let was_cut = line.interrupted || !line.unheard.is_empty();
-                word.at < line.last_word + GAP_BETWEEN_LINES && !(was_cut && word.heard)
-            };
-            let mut line = lines.pop_if(|line| continues(line)).unwrap_or(Line { start: word.at, ..Line::default() });
-            (line.last_word, line.interrupted) = (word.at, line.interrupted || word.cut_after);
-            let part = if word.heard { &mut line.heard } else { &mut line.unheard };
-            let text = String::from_utf8_lossy(&word.text);
-            part.push_str(if part.is_empty() { text.trim_start() } else { &text });
-            lines.push(line);
+        for tokens in self.tokens.make_contiguous().chunk_by(is_one_word) {
+            let text: Vec<u8> = tokens.iter().flat_map(|token| token.text.iter().copied()).collect();
+            let Token { at, heard, resumes, .. } = tokens[0];
+            let word = Word { text: String::from_utf8_lossy(&text).trim().into(), at, heard };
+            let mut line = lines.pop_if(|line| resumes || line.goes_on_with(&word)).unwrap_or_default();
+            line.interrupted |= tokens.iter().any(|token| token.cut_after);
+            line.words.extend(Some(word).filter(|word| !word.text.is_empty()));
+            lines.extend(Some(line).filter(|line| !line.words.is_empty()));
         }
         lines
     }

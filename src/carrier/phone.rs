@@ -23,8 +23,17 @@ pub struct Script {
     pub faults: Faults,
     /// Sends nothing while the caller is quiet, as some carriers do.
     pub suppress_silence: bool,
+    /// Returns what it plays, as a speakerphone does.
+    pub echo: Option<Echo>,
     pub record: bool,
     pub seed: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Echo {
+    /// At least a packet's time.
+    pub delay: Duration,
+    pub decibels: f32,
 }
 
 impl Script {
@@ -144,8 +153,15 @@ impl Phone {
         let (now, timestamp) = (self.next_packet_at(), self.packets_spoken * PACKET_SAMPLES as u64);
         let speech = &self.script.speech;
         let start = timestamp as usize % speech.len().max(1);
-        let samples: Vec<f32> =
+        let mut samples: Vec<f32> =
             speech[start..].iter().chain(speech.iter().cycle()).take(PACKET_SAMPLES).copied().collect();
+        if let Some(Echo { delay, decibels }) = self.script.echo {
+            let gain = 10_f32.powf(decibels / 20.0);
+            for (sample, position) in samples.iter_mut().zip(timestamp..) {
+                let played = position.checked_sub(line_samples(delay));
+                *sample += gain * played.and_then(|at| self.heard.recording.get(at as usize)).unwrap_or(&0.0);
+            }
+        }
         self.packets_spoken += 1;
         if !(samples.is_empty() || self.script.suppress_silence && is_quiet(&samples)) {
             self.packets_sent += 1;
@@ -163,7 +179,7 @@ impl Phone {
             self.heard.speech += PACKET_TIME;
             self.heard.first_speech.get_or_insert(at);
         }
-        if self.script.record {
+        if self.script.record || self.script.echo.is_some() {
             self.heard.recording.resize(line_samples(at) as usize, 0.0);
             self.heard.recording.extend_from_slice(packet);
         }

@@ -9,14 +9,22 @@ use clap::builder::BoolishValueParser;
 use futures_util::future::try_join_all;
 use url::Url;
 
+use super::model_options::ModelOptions;
+use super::report;
+use super::turn_options::TurnOptions;
 use super::twilio_options::{self, TwilioOptions, origin};
 use crate::audio::{LINE_RATE, line_time, wav};
+use crate::call::Record;
+use crate::call::simulation::{Run, Simulation};
 use crate::carrier::link::Faults;
-use crate::carrier::phone::{Heard, Script};
+use crate::carrier::phone::{Echo, Heard, Script};
+use crate::engine::model::CallSetup;
 use crate::server::dialer::{Dialer, Outcome};
 
 /// The caller stays on after the file ends, to hear the answer.
 const TAIL_SECONDS: usize = 3;
+/// A speakerphone's.
+pub const ECHO_DECIBELS: f32 = -15.0;
 /// Between one call's start and the next. It shares no factor with a frame, so their phases spread evenly.
 pub const STAGGER: Duration = Duration::from_millis(7);
 
@@ -42,16 +50,31 @@ pub struct Arguments {
     /// Delays each of the caller's packets by up to this long
     #[arg(long, env = "MOSHI_BRIDGE_JITTER", value_name = "MS", default_value_t = 0)]
     jitter: u16,
+    /// Returns the agent's voice this much later, 15 dB down
+    #[arg(long, env = "MOSHI_BRIDGE_ECHO", value_name = "MS", value_parser = clap::value_parser!(u64).range(40..=2000))]
+    echo: Option<u64>,
     /// Seeds the loss and the jitter
     #[arg(long, env = "MOSHI_BRIDGE_SEED", default_value_t = 0)]
     seed: u32,
     /// Records to this WAV file, the caller left and the agent right. Several calls get NAME-1.wav and so on
     #[arg(long, env = "MOSHI_BRIDGE_OUTPUT", value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Writes the call's timeline to this HTML file. Several calls get NAME-1.html and so on
+    #[arg(long, env = "MOSHI_BRIDGE_REPORT", value_name = "FILE")]
+    report: Option<PathBuf>,
     /// Prints one JSON object a line, one for each call
     #[arg(long, env = "MOSHI_BRIDGE_JSON", value_parser = BoolishValueParser::new())]
     json: bool,
+    /// Needs no bridge: runs each call here in virtual time, by default with the demo model on the CPU
+    #[arg(long, env = "MOSHI_BRIDGE_SIMULATE", value_parser = BoolishValueParser::new())]
+    simulate: bool,
+    #[command(flatten, next_help_heading = "With --simulate")]
+    model: ModelOptions,
+    #[command(flatten)]
+    turns: TurnOptions,
 }
+
+type Placed = (Outcome, Heard, Option<Record>);
 
 #[derive(serde::Serialize)]
 struct Report {
@@ -65,35 +88,58 @@ struct Report {
     deepest_queue_ms: u128,
 }
 
-pub async fn run(arguments: Arguments) -> Result<()> {
+pub fn run(arguments: &Arguments) -> Result<()> {
     let scripts = arguments.scripts()?;
-    let secrets = twilio_options::secrets()?.context("TWILIO_AUTH_TOKEN is not set; give it the bridge's own value")?;
-    let dialer = Dialer::new(arguments.url.clone(), arguments.twilio.public_url.clone(), secrets)?;
-    let paths: Vec<_> = (1..=scripts.len()).map(|call| arguments.recording_path(call, scripts.len())).collect();
-    paths.iter().flatten().try_for_each(|path| wav::check_writable(path))?;
+    let paths = |path: &Option<PathBuf>| numbered(path.as_deref(), scripts.len());
+    let (recordings, pages) = (paths(&arguments.output), paths(&arguments.report));
+    recordings.iter().chain(&pages).try_for_each(|path| wav::check_writable(path))?;
 
-    let place = |(script, index): (&Script, u32)| {
-        let (dialer, script) = (dialer.clone(), script.clone());
-        let call = tokio::spawn(async move {
-            tokio::time::sleep(STAGGER * index).await;
-            dialer.call(script).await
-        });
-        async { call.await? }
-    };
-    let results = try_join_all(scripts.iter().zip(0..).map(place)).await?;
-    for (index, (outcome, heard)) in results.iter().enumerate() {
+    let results =
+        if arguments.simulate { arguments.simulate(&scripts)? } else { super::block_on(arguments.dial(&scripts))? };
+    for (index, (outcome, heard, record)) in results.iter().enumerate() {
         let report = Report::new(index + 1, *outcome, heard);
         println!("{}", if arguments.json { serde_json::to_string(&report)? } else { report.to_string() });
-        if let Some(path) = paths[index].as_ref().filter(|_| *outcome != Outcome::Refused) {
+        if let Some(path) = recordings.get(index).filter(|_| *outcome != Outcome::Refused) {
             wav::write_stereo(path, &scripts[index].spoken(), &heard.recording)?;
         }
+        if let Some(path) = pages.get(index).filter(|_| *outcome == Outcome::Completed) {
+            let record = record.as_ref().context("the bridge sent no record; run the same version at both ends")?;
+            report::write(path, &scripts[index].spoken(), heard, record)?;
+        }
     }
-    let failed = results.iter().filter(|(outcome, _)| *outcome != Outcome::Completed).count();
+    let failed = results.iter().filter(|(outcome, ..)| *outcome != Outcome::Completed).count();
     ensure!(failed == 0, "{failed} of {} calls were refused or dropped; the bridge's log says why", results.len());
     Ok(())
 }
 
 impl Arguments {
+    async fn dial(&self, scripts: &[Script]) -> Result<Vec<Placed>> {
+        let secrets = twilio_options::secrets()?;
+        let secrets = secrets.context("TWILIO_AUTH_TOKEN is not set; give it the bridge's own value")?;
+        let dialer = Dialer::new(self.url.clone(), self.twilio.public_url.clone(), secrets)?;
+        let place = |(script, index): (&Script, u32)| {
+            let (dialer, script, wants_record) = (dialer.clone(), script.clone(), self.report.is_some());
+            let call = tokio::spawn(async move {
+                tokio::time::sleep(STAGGER * index).await;
+                dialer.place(script, wants_record).await
+            });
+            async { call.await? }
+        };
+        try_join_all(scripts.iter().zip(0..).map(place)).await
+    }
+
+    fn simulate(&self, scripts: &[Script]) -> Result<Vec<Placed>> {
+        let smart_turn = self.turns.smart_turn()?;
+        let mut model = self.model.clone().or_demo().load(1)?.swap_remove(0);
+        let place = |script: &Script| {
+            let (setup, turns) = (CallSetup { seed: self.seed, ..CallSetup::default() }, self.turns.settings());
+            let simulation = Simulation { setup, turns, ..Simulation::new(model.as_mut(), script.clone()) };
+            let Run { heard, record, .. } = simulation.judged_by(smart_turn.clone()).run()?;
+            Ok((Outcome::Completed, heard, Some(record)))
+        };
+        scripts.iter().map(place).collect()
+    }
+
     fn scripts(&self) -> Result<Vec<Script>> {
         let read = |path: &PathBuf| -> Result<Arc<[f32]>> {
             Ok(wav::read(path, LINE_RATE)?.into_iter().chain([0.0; TAIL_SECONDS * LINE_RATE]).collect())
@@ -104,18 +150,20 @@ impl Arguments {
             length: self.seconds.map_or(line_time(speech.len() as u64), Duration::from_secs),
             faults: Faults { loss: self.loss, jitter: Duration::from_millis(self.jitter.into()), ..Faults::default() },
             suppress_silence: false,
-            record: self.output.is_some(),
+            echo: self.echo.map(|delay| Echo { delay: Duration::from_millis(delay), decibels: ECHO_DECIBELS }),
+            record: self.output.is_some() || self.report.is_some(),
             seed: u64::from(self.seed) << 32 | index,
         };
         Ok(speeches.iter().cycle().zip(0..).take(self.calls.map_or(speeches.len(), usize::from)).map(script).collect())
     }
+}
 
-    fn recording_path(&self, call: usize, calls: usize) -> Option<PathBuf> {
-        let numbered = |path: &Path| {
-            path.with_file_name(format!("{}-{call}.wav", path.file_stem().unwrap_or_default().to_string_lossy()))
-        };
-        self.output.as_deref().map(|path| if calls == 1 { path.into() } else { numbered(path) })
-    }
+/// A file for each call, if any is wanted.
+fn numbered(path: Option<&Path>, calls: usize) -> Vec<PathBuf> {
+    let Some(path) = path.filter(|_| calls > 1) else { return Vec::from_iter(path.map(Path::to_owned)) };
+    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+    let file = |call| path.with_file_name(format!("{stem}-{call}"));
+    (1..=calls).map(|call| file(call).with_added_extension(path.extension().unwrap_or_default())).collect()
 }
 
 impl Report {

@@ -1,5 +1,6 @@
 //! `demo`: a whole call on any machine, through the bridge's own Twilio endpoint.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,12 +10,14 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::agent_options::AgentOptions;
 use super::local_bridge::{LocalBridge, Service, caller_speech};
 use super::model_options::ModelOptions;
+use super::report;
+use super::turn_options::TurnOptions;
 use crate::audio::{LINE_RATE, line_time, wav};
 use crate::call::{Count, Line, Record};
 use crate::carrier::phone::{Heard, Script};
 use crate::engine::model::Model;
+use crate::server::Settings;
 use crate::server::dialer::Outcome;
-use crate::turn::vad::Ipu;
 
 /// The caller's runs of speech are printed as one turn if they are closer than this.
 const GAP_BETWEEN_TURNS: Duration = Duration::from_millis(600);
@@ -25,18 +28,24 @@ pub struct Arguments {
     model: ModelOptions,
     #[command(flatten)]
     agent: AgentOptions,
+    #[command(flatten)]
+    turns: TurnOptions,
     /// What the caller says [default: a built-in recording of 46 s]
     #[arg(long, env = "MOSHI_BRIDGE_CALLER", value_name = "WAV")]
     caller: Option<PathBuf>,
     /// The recording, with the caller left and the agent right
     #[arg(long, env = "MOSHI_BRIDGE_OUTPUT", value_name = "FILE", default_value = "demo.wav")]
     output: PathBuf,
+    /// Writes the call's timeline to this HTML file
+    #[arg(long, env = "MOSHI_BRIDGE_REPORT", value_name = "FILE")]
+    report: Option<PathBuf>,
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
     let speech = arguments.caller.as_ref().map_or_else(caller_speech, |path| Ok(wav::read(path, LINE_RATE)?.into()))?;
     let script = Script { length: line_time(speech.len() as u64), speech, record: true, ..Script::default() };
-    wav::check_writable(&arguments.output)?;
+    arguments.report.iter().chain([&arguments.output]).try_for_each(|path| wav::check_writable(path))?;
+    let (turns, endpoints) = (arguments.turns.settings(), arguments.turns.start_pool()?);
     let options = arguments.model.or_demo();
     let mut model = options.load(1)?.swap_remove(0);
     arguments.agent.check(model.as_mut())?;
@@ -46,8 +55,13 @@ pub fn run(arguments: Arguments) -> Result<()> {
     }
     println!("Phoning it over Twilio's protocol, in real time, for {:.0} s.\n", script.length.as_secs_f32());
 
-    let (record, heard, service) = super::block_on(phone(model, &arguments.agent, script.clone()))?;
+    let (setup, seed) = (arguments.agent.setup(), arguments.agent.seed);
+    let adjust = |usual| Settings { setup, seed, turns, endpoints, ..usual };
+    let (record, heard, service) = super::block_on(phone(model, adjust, script.clone()))?;
     wav::write_stereo(&arguments.output, &script.spoken(), &heard.recording)?;
+    if let Some(path) = &arguments.report {
+        report::write(path, &script.spoken(), &heard, &record)?;
+    }
     print_conversation(&record, &heard);
     let Service { frames, missed_frames, reply_ms, mean_step_ms, .. } = service;
     println!(
@@ -60,8 +74,12 @@ pub fn run(arguments: Arguments) -> Result<()> {
     Ok(())
 }
 
-async fn phone(model: Box<dyn Model>, agent: &AgentOptions, script: Script) -> Result<(Record, Heard, Service)> {
-    let bridge = LocalBridge::start(model, agent.setup(), agent.seed).await?;
+async fn phone(
+    model: Box<dyn Model>,
+    adjust: impl FnOnce(Settings) -> Settings,
+    script: Script,
+) -> Result<(Record, Heard, Service)> {
+    let bridge = LocalBridge::start(model, adjust).await?;
     let (mut records, start) = (bridge.server.records(), bridge.begin());
     let progress =
         ProgressBar::new_spinner().with_style(ProgressStyle::with_template("{spinner} on the call: {elapsed}")?);
@@ -74,29 +92,29 @@ async fn phone(model: Box<dyn Model>, agent: &AgentOptions, script: Script) -> R
 }
 
 fn print_conversation(record: &Record, heard: &Heard) {
-    let turns = caller_turns(&record.caller);
+    let turns = caller_turns(&record.activity.caller);
     let caller = turns.iter().map(|turn| {
-        let clear = heard.clears.iter().find(|&&at| (turn.start..turn.end() + GAP_BETWEEN_TURNS).contains(&at));
+        let clear = heard.clears.iter().find(|&&at| (turn.start..turn.end + GAP_BETWEEN_TURNS).contains(&at));
         let stop = clear.map(|&at| format!("; the agent is stopped after {} ms", (at - turn.start).as_millis()));
-        (turn.start, format!("caller  (speaks for {:.1} s{})", turn.length.as_secs_f32(), stop.unwrap_or_default()))
+        let seconds = (turn.end - turn.start).as_secs_f32();
+        (turn.start, format!("caller  (speaks for {seconds:.1} s{})", stop.unwrap_or_default()))
     });
-    let agent =
-        record.agent.iter().filter(|line| !line.heard.is_empty()).map(|line| (line.start, agent_row(line, &turns)));
-    let mut rows: Vec<_> = caller.chain(agent).collect();
+    let heard_lines = record.transcript.iter().filter(|line| !line.heard().is_empty());
+    let mut rows: Vec<_> = caller.chain(heard_lines.map(|line| (line.start(), agent_row(line, &turns)))).collect();
     rows.sort();
     for (at, text) in rows {
         println!("{:5.1} s  {text}", at.as_secs_f32());
     }
 }
 
-fn agent_row(line: &Line, turns: &[Ipu]) -> String {
-    let answered = turns.iter().rfind(|turn| turn.start < line.start);
-    let gap = answered.and_then(|turn| line.start.checked_sub(turn.end())).filter(|gap| gap.as_secs() < 2);
+fn agent_row(line: &Line, turns: &[Range<Duration>]) -> String {
+    let answered = turns.iter().rfind(|turn| turn.start < line.start());
+    let gap = answered.and_then(|turn| line.start().checked_sub(turn.end)).filter(|gap| gap.as_secs() < 2);
     let gap = gap.map(|gap| format!("[after {} ms] ", gap.as_millis())).unwrap_or_default();
-    format!("agent   {gap}{}{}", line.heard, if line.interrupted { " [interrupted]" } else { "" })
+    format!("agent   {gap}{}{}", line.heard(), if line.interrupted { " [interrupted]" } else { "" })
 }
 
-fn caller_turns(runs: &[Ipu]) -> Vec<Ipu> {
-    let turns = runs.chunk_by(|run, next| next.start < run.end() + GAP_BETWEEN_TURNS);
-    turns.map(|runs| Ipu { start: runs[0].start, length: runs[runs.len() - 1].end() - runs[0].start }).collect()
+fn caller_turns(runs: &[Range<Duration>]) -> Vec<Range<Duration>> {
+    let turns = runs.chunk_by(|run, next| next.start < run.end + GAP_BETWEEN_TURNS);
+    turns.map(|runs| runs[0].start..runs[runs.len() - 1].end).collect()
 }

@@ -11,7 +11,7 @@ use crate::audio::{LINE_RATE, wav};
 use crate::call::Count;
 use crate::carrier::twilio::signature::Secrets;
 use crate::engine::admission::StepCost;
-use crate::engine::model::{CallSetup, Model};
+use crate::engine::model::Model;
 use crate::engine::{Engine, FRAME_TIME};
 use crate::server::dialer::Dialer;
 use crate::server::{Server, Settings};
@@ -58,14 +58,14 @@ pub struct Service {
 
 impl LocalBridge {
     /// It admits a call to every slot of the model, in real time or not.
-    pub async fn start(mut model: Box<dyn Model>, setup: CallSetup, seed: Option<u32>) -> Result<Self> {
+    pub async fn start(mut model: Box<dyn Model>, adjust: impl FnOnce(Settings) -> Settings) -> Result<Self> {
         let (cost, slots) = (StepCost::measure(model.as_mut())?, model.slots());
         let auth_token = hex::encode(rand::random::<[u8; 16]>());
         let secrets = Secrets { auth_token: auth_token.clone(), shared_key: None };
         let reply_times = Arc::new(Mutex::new(Vec::new()));
         let noted = reply_times.clone();
         let on_reply = Some(Box::new(move |time| noted.lock().expect("pushing does not panic").push(time)) as _);
-        let server = Server::bind(Settings { setup, seed, on_reply, ..Settings::loopback(secrets.clone()) }).await?;
+        let server = Server::bind(adjust(Settings { on_reply, ..Settings::loopback(secrets.clone()) })).await?;
         server.open(vec![Engine::start(model, cost.clone(), slots, 0)?])?;
         Ok(Self { dialer: Dialer::new(server.url(), None, secrets)?, server, auth_token, cost, reply_times })
     }

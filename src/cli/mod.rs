@@ -5,10 +5,13 @@ mod bench;
 mod call;
 pub mod check;
 mod demo;
+mod evaluate;
 mod local_bridge;
 pub mod model_options;
+mod report;
 mod serve;
 mod spread;
+mod turn_options;
 mod twilio_options;
 
 use std::io::IsTerminal;
@@ -37,6 +40,8 @@ enum Command {
     Check(check::Arguments),
     /// Measures step time and capacity
     Bench(bench::Arguments),
+    /// Measures turn-taking in simulated calls, beside the model unguarded and plain VAD barge-in
+    Evaluate(evaluate::Arguments),
 }
 
 pub fn run() -> Result<()> {
@@ -50,9 +55,10 @@ pub fn run() -> Result<()> {
     match command {
         Command::Demo(arguments) => demo::run(arguments),
         Command::Serve(arguments) => block_on(serve::run(arguments)),
-        Command::Call(arguments) => block_on(call::run(arguments)),
+        Command::Call(arguments) => call::run(&arguments),
         Command::Check(arguments) => check::run(arguments),
         Command::Bench(arguments) => bench::run(arguments),
+        Command::Evaluate(arguments) => evaluate::run(&arguments),
     }
 }
 

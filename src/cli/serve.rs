@@ -8,11 +8,12 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::agent_options::AgentOptions;
 use super::model_options::ModelOptions;
+use super::turn_options::TurnOptions;
 use super::twilio_options::{self, TwilioOptions};
 use crate::carrier::markup::Fallback;
 use crate::engine::Engine;
 use crate::engine::admission::{MOST_SLOTS, StepCost, host_calls};
-use crate::server::{Server, Settings};
+use crate::server::{IDLE_LIMIT, Server, Settings};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -20,6 +21,8 @@ pub struct Arguments {
     model: ModelOptions,
     #[command(flatten)]
     agent: AgentOptions,
+    #[command(flatten)]
+    turns: TurnOptions,
     #[command(flatten)]
     twilio: TwilioOptions,
     /// For the carrier's webhooks and streams
@@ -68,9 +71,19 @@ impl Arguments {
         } else if public_url.as_ref().is_none_or(|url| url.scheme() != "https") {
             tracing::warn!("Twilio needs an https --public-url; without one only `moshi-bridge call` gets through");
         }
-        let (listen, admin_listen, fallback) = (self.listen, self.admin_listen, self.fallback.clone());
-        let (setup, seed) = (self.agent.setup(), self.agent.seed);
-        Ok(Settings { listen, admin_listen, public_url, twilio, fallback, setup, seed, on_reply: None })
+        Ok(Settings {
+            listen: self.listen,
+            admin_listen: self.admin_listen,
+            idle_limit: IDLE_LIMIT,
+            public_url,
+            twilio,
+            fallback: self.fallback.clone(),
+            setup: self.agent.setup(),
+            seed: self.agent.seed,
+            turns: self.turns.settings(),
+            endpoints: tokio::task::block_in_place(|| self.turns.start_pool())?,
+            on_reply: None,
+        })
     }
 
     fn start_engines(&self) -> Result<Vec<Engine>> {

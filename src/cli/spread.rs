@@ -3,6 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
+use crate::call::rhythm::percentile;
+
 /// In milliseconds.
 #[derive(Clone, Copy, Debug, serde::Serialize)]
 pub struct Spread {
@@ -15,8 +17,8 @@ impl Spread {
     /// By nearest rank, so each figure is one that was seen.
     pub fn of(mut times: Vec<Duration>) -> Option<Self> {
         times.sort_unstable();
-        let at = |percent: usize| times[(times.len() * percent).div_ceil(100) - 1].as_micros() as f64 / 1e3;
-        (!times.is_empty()).then(|| Self { p50: at(50), p99: at(99), max: at(100) })
+        let at = |percent| Some(percentile(&times, percent)?.as_micros() as f64 / 1e3);
+        Some(Self { p50: at(50)?, p99: at(99)?, max: at(100)? })
     }
 }
 

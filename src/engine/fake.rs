@@ -1,14 +1,18 @@
 //! A model with no weights, for measuring and testing everything around the real one.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use bytes::Bytes;
 
-use super::model::{CallSetup, FRAME_SAMPLES, Model, SAMPLE_RATE, Step};
+use super::model::{CallSetup, FRAME_SAMPLES, Frame, Model, SAMPLE_RATE, Step};
 use crate::backend::Profile;
+use crate::backend::program::REWIND_STEPS;
 
 const MAX_BATCH: usize = 32;
+/// After it was silenced, the talker waits so many frames, as the demo model does.
+const FRAMES_TO_RESTART: usize = 7;
 
 /// What the fake agent does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -16,14 +20,16 @@ pub enum Manner {
     /// Sends back what it hears, and takes no turns.
     #[default]
     Echo,
-    /// Over and over, talks for so many frames and rests for so many, whatever the caller does. Its voice is a tone,
-    /// and every fourth frame of it starts a word.
+    /// Over and over, talks for so many frames and rests for so many, whatever the caller does. Its voice is a tone
+    /// or a recording, and every fourth frame of it starts a word.
     Talk { frames: usize, rest: usize },
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct FakeModel {
     manner: Manner,
+    voice: Option<Arc<[Frame]>>,
+    word: &'static str,
     per_pass: Duration,
     per_call: Duration,
     slots: Vec<Slot>,
@@ -32,6 +38,7 @@ pub struct FakeModel {
 #[derive(Clone, Copy, Debug, Default)]
 struct Slot {
     frame: usize,
+    silent_until: usize,
     /// Each byte of a prompt stands for one token.
     prompt_left: usize,
 }
@@ -39,7 +46,7 @@ struct Slot {
 impl FakeModel {
     /// It costs no time.
     pub fn new(manner: Manner, slots: usize) -> Self {
-        Self { manner, slots: vec![Slot::default(); slots], ..Self::default() }
+        Self { manner, word: " la", slots: vec![Slot::default(); slots], ..Self::default() }
     }
 
     /// Makes it sleep as long as a device would take.
@@ -47,30 +54,50 @@ impl FakeModel {
         Self { per_pass, per_call, ..self }
     }
 
+    /// Makes it talk with a recording at the model's rate, over and over.
+    pub fn voiced(self, recording: &[f32]) -> Self {
+        Self { voice: Some(recording.as_chunks().0).filter(|frames| !frames.is_empty()).map(Arc::from), ..self }
+    }
+
+    /// The one word that it writes, with its leading space.
+    pub fn saying(self, word: &'static str) -> Self {
+        Self { word, ..self }
+    }
+
     pub fn cost(&self, calls: usize) -> Duration {
         self.per_pass * calls.div_ceil(MAX_BATCH) as u32 + self.per_call * calls as u32
     }
 
     fn answer(&mut self, step: &mut Step) {
-        let frame = self.slots[step.slot].frame;
-        self.slots[step.slot].frame += 1;
-        (step.text, step.rewound) = (Bytes::new(), step.steering.rewind.min(frame));
+        let (slot, steering) = (&mut self.slots[step.slot], step.steering);
+        (step.text, step.rewound) =
+            (Bytes::new(), steering.rewind.max(steering.resume).min(slot.frame).min(REWIND_STEPS));
+        if steering.resume > 0 {
+            (slot.frame, slot.silent_until) = (slot.frame - step.rewound, 0);
+        }
+        let frame = slot.frame;
+        slot.frame += 1;
+        if steering.silence_agent {
+            slot.silent_until = slot.frame + FRAMES_TO_RESTART;
+        }
         match self.manner {
-            Manner::Echo if !step.steering.caller_lost => {}
-            Manner::Talk { frames, rest } if !step.steering.silence_agent && frame % (frames + rest) < frames => {
-                // A 300 Hz triangle wave, which fits a frame exactly.
-                const PERIOD: usize = SAMPLE_RATE / 300;
-                const _: () = assert!(FRAME_SAMPLES.is_multiple_of(PERIOD));
-                for (index, sample) in step.audio.iter_mut().enumerate() {
-                    *sample = ((index % PERIOD) as f32 / PERIOD as f32 - 0.5).abs() - 0.25;
-                }
+            Manner::Echo if !steering.caller_lost => {}
+            Manner::Talk { frames, rest } if frame >= slot.silent_until && frame % (frames + rest) < frames => {
+                step.audio = self.voice.as_ref().map_or_else(tone, |voice| voice[frame % voice.len()]);
                 if (frame % (frames + rest)).is_multiple_of(4) {
-                    step.text = Bytes::from_static(b" la");
+                    step.text = self.word.into();
                 }
             }
             _ => step.audio.fill(0.0),
         }
     }
+}
+
+/// A 300 Hz triangle wave, which fits a frame exactly.
+fn tone() -> Frame {
+    const PERIOD: usize = SAMPLE_RATE / 300;
+    const _: () = assert!(FRAME_SAMPLES.is_multiple_of(PERIOD));
+    std::array::from_fn(|index| ((index % PERIOD) as f32 / PERIOD as f32 - 0.5).abs() - 0.25)
 }
 
 impl Model for FakeModel {
@@ -91,7 +118,7 @@ impl Model for FakeModel {
     }
 
     fn open(&mut self, slot: usize, setup: &CallSetup) -> Result<()> {
-        self.slots[slot] = Slot { frame: 0, prompt_left: setup.prompt.as_ref().map_or(0, String::len) };
+        self.slots[slot] = Slot { prompt_left: setup.prompt.as_ref().map_or(0, String::len), ..Slot::default() };
         Ok(())
     }
 

@@ -72,7 +72,7 @@ pub struct Step {
     pub text: Bytes,
     /// What the model heard.
     pub caller_codes: Codes,
-    /// How many steps were really rewound.
+    /// How many steps were really rewound, or forgotten.
     pub rewound: usize,
 }
 
@@ -92,4 +92,7 @@ pub struct Steering {
     /// Before this step, takes back the agent's last so many frames, and replays them with the agent silent and the
     /// caller as heard.
     pub rewind: usize,
+    /// In place of a rewind, forgets so many frames on both sides, so that the agent says again what it began to say in
+    /// the first of them. It goes back all the way or not at all.
+    pub resume: usize,
 }

@@ -186,10 +186,11 @@ impl Runner {
     fn live_row(&mut self, step: &Step) -> Row {
         let given = (!self.has_mimi).then_some(step.caller_codes);
         let heard = if step.steering.caller_lost { Some(SILENCE) } else { given };
+        // This frame was begun in the context that a rewind takes back, so it goes too.
+        let was_rewound = step.rewound > 0 && step.steering.resume == 0;
         let sequence = &mut self.sequences[step.slot];
         match self.language {
-            // This frame was begun in the context that a rewind takes back, so it goes too.
-            Some(_) => sequence.live_row(heard, step.steering.silence_agent || step.rewound > 0),
+            Some(_) => sequence.live_row(heard, step.steering.silence_agent || was_rewound),
             None => sequence.echo_row(heard),
         }
     }
@@ -269,7 +270,11 @@ impl Model for Runner {
     fn step(&mut self, batch: &mut [Step]) -> Result<()> {
         for index in 0..batch.len() {
             let Step { slot, steering, .. } = batch[index];
-            batch[index].rewound = if self.converses() { self.sequences[slot].rewind(steering.rewind) } else { 0 };
+            batch[index].rewound = match steering.resume {
+                _ if !self.converses() => 0,
+                0 => self.sequences[slot].rewind(steering.rewind),
+                steps => self.sequences[slot].resume(steps),
+            };
             let mut rows_of_slot = 0;
             loop {
                 if self.rows.len() == self.max_batch() || rows_of_slot == REWIND_STEPS {

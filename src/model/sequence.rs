@@ -1,4 +1,4 @@
-//! One call's tokens, on the host: the delays between streams, the prompt, forced silence and rewinding.
+//! One call's tokens, on the host: the delays between streams, the prompt, forced silence, rewinding and resuming.
 //!
 //! Frame `n` is Helium's input at position `n`, except for its delayed codebooks, which are at position `n + 1`. The
 //! step at position `n` therefore chooses the rest of frame `n` and the start of frame `n + 1`.
@@ -26,6 +26,8 @@ pub struct Sequence {
     start: usize,
     now: usize,
     fed: usize,
+    /// The furthest that `now` has been. The rings hold only so many steps back from there.
+    furthest: usize,
     encoder_position: usize,
     decoder_position: usize,
 }
@@ -33,13 +35,16 @@ pub struct Sequence {
 #[derive(Clone, Copy)]
 struct Frame {
     agent: AgentFrame,
+    /// The text and first code that the model chose for it, before any forcing.
+    intended: AgentFrame,
     caller: Codes,
     /// Where the decoder stood before this frame. Frames that were taken back do not move it.
     decoder_position: usize,
 }
 
 impl Frame {
-    const SILENT: Self = Self { agent: AgentFrame::SILENT, caller: SILENCE, decoder_position: 0 };
+    const SILENT: Self =
+        Self { agent: AgentFrame::SILENT, intended: AgentFrame::SILENT, caller: SILENCE, decoder_position: 0 };
 
     fn token(&self, stream: usize) -> i32 {
         match stream {
@@ -60,6 +65,7 @@ impl Sequence {
             start: prompt.len(),
             now: prompt.len(),
             fed: 0,
+            furthest: 0,
             encoder_position: 0,
             decoder_position: 0,
             prompt,
@@ -87,7 +93,7 @@ impl Sequence {
 
     /// Makes the agent silent in up to `steps` past frames, which become the backlog. Returns how many.
     pub fn rewind(&mut self, steps: usize) -> usize {
-        let steps = steps.min(REWIND_STEPS).min(self.now - self.start);
+        let steps = steps.min(self.reach());
         if steps > 0 {
             let first = self.now - steps;
             self.fed = self.fed.min(first);
@@ -97,6 +103,20 @@ impl Sequence {
                 (frame.agent, frame.decoder_position) = (AgentFrame::SILENT, self.decoder_position);
             }
         }
+        steps
+    }
+
+    /// Forgets the last `steps` frames, and goes on from what the agent meant to say in the first of them. Returns how
+    /// many, which is all or none.
+    pub fn resume(&mut self, steps: usize) -> usize {
+        if steps > self.reach() {
+            return 0;
+        }
+        self.furthest = self.furthest.max(self.now);
+        self.now -= steps;
+        self.fed = self.fed.min(self.now);
+        let frame = &mut self.recent[self.now % KEPT_FRAMES];
+        (frame.agent, self.decoder_position) = (frame.intended, frame.decoder_position);
         steps
     }
 
@@ -128,13 +148,15 @@ impl Sequence {
         let spoken = (self.now > 0).then(|| tokens.frame());
         let caller = if spoken.is_some() { read_codes(row, HEARD) } else { SILENCE };
         let agent = spoken.unwrap_or(AgentFrame::SILENT);
-        self.recent[self.now % KEPT_FRAMES] = Frame { agent, caller, decoder_position: self.decoder_position };
+        let frame = &mut self.recent[self.now % KEPT_FRAMES];
+        (frame.agent, frame.caller, frame.decoder_position) = (agent, caller, self.decoder_position);
         self.now += 1;
         self.fed = self.now;
         self.encoder_position += 1;
         self.decoder_position += usize::from(spoken.is_some());
-        let next = &mut self.recent[self.now % KEPT_FRAMES].agent;
-        (next.text, next.codes[0]) = (tokens.chosen[0], tokens.chosen[1] as u16);
+        let next = &mut self.recent[self.now % KEPT_FRAMES];
+        (next.agent.text, next.agent.codes[0]) = (tokens.chosen[0], tokens.chosen[1] as u16);
+        next.intended = next.agent;
         (caller, spoken)
     }
 
@@ -146,6 +168,11 @@ impl Sequence {
         force(&mut row, &HEARD, heard.into_iter().flatten());
         self.encoder_position += 1;
         row
+    }
+
+    /// How many steps can be taken back.
+    fn reach(&self) -> usize {
+        (REWIND_STEPS - self.furthest.saturating_sub(self.now)).min(self.now - self.start)
     }
 
     fn helium_row(&self, position: usize) -> Row {
@@ -162,7 +189,7 @@ impl Sequence {
 
     fn frame(&self, index: usize) -> Frame {
         match index.checked_sub(self.start - self.prompt.len()).and_then(|index| self.prompt.get(index)) {
-            Some(&agent) => Frame { agent, caller: SINE, decoder_position: 0 },
+            Some(&agent) => Frame { agent, caller: SINE, ..Frame::SILENT },
             None => self.recent[index % KEPT_FRAMES],
         }
     }

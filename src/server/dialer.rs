@@ -15,6 +15,7 @@ use tokio_tungstenite::{MaybeTlsStream, WebSocketStream, connect_async_with_conf
 use url::Url;
 
 use super::{route_url, websocket_url};
+use crate::call::Record;
 use crate::carrier::Event;
 use crate::carrier::phone::{Heard, Phone, Script};
 use crate::carrier::twilio::peer::{ACCOUNT_SID, Peer, read_markup};
@@ -55,20 +56,32 @@ impl Dialer {
     }
 
     pub async fn call(&self, script: Script) -> Result<(Outcome, Heard)> {
+        self.place(script, false).await.map(|(outcome, heard, _)| (outcome, heard))
+    }
+
+    /// Calls, and can ask the bridge for its own record of the call.
+    pub async fn place(&self, script: Script, wants_record: bool) -> Result<(Outcome, Heard, Option<Record>)> {
         let [call_sid, stream_sid] = ["CA", "MZ"].map(|kind| format!("{kind}{:032x}", rand::random::<u128>()));
         let markup = self.ring(&call_sid).await?;
         let Some((stream_url, ticket)) = read_markup(&markup).context("the webhook's reply is not TwiML")? else {
-            return Ok((Outcome::Refused, Heard::default()));
+            return Ok((Outcome::Refused, Heard::default(), None));
         };
         let mut socket = self.open_stream(&stream_url).await?;
-        let (mut peer, mut phone) = (Peer::new(Stream { stream_sid, call_sid, ticket }), Phone::new(script));
+        let (mut peer, mut phone) =
+            (Peer::new(Stream { stream_sid, call_sid, ticket, wants_record }), Phone::new(script));
         for message in peer.opening() {
             socket.send(Message::text(message)).await?;
         }
         let outcome = converse(&mut socket, &mut peer, &mut phone).await?;
         // The bridge frees its slot before it closes, so a redial after this finds room.
-        timeout(PATIENCE, async { while let Some(Ok(_)) = socket.next().await {} }).await.ok();
-        Ok((outcome, phone.into_heard()))
+        let mut record = None;
+        let closed = async {
+            while let Some(Ok(message)) = socket.next().await {
+                record = record.take().or_else(|| serde_json::from_slice(&message.into_data()).ok());
+            }
+        };
+        timeout(PATIENCE, closed).await.ok();
+        Ok((outcome, phone.into_heard(), record))
     }
 
     /// Posts the voice webhook, and returns its markup.

@@ -8,10 +8,12 @@ use std::time::Duration;
 
 use axum::extract::ws::{CloseCode, CloseFrame, Message, WebSocket, WebSocketUpgrade, close_code};
 use futures_util::{FutureExt, SinkExt};
+use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_tungstenite::tungstenite;
 
 use super::bridge::{Bridge, Stage};
+use crate::call::rhythm::Rhythm;
 use crate::call::{Call, CallEnd, Counts, Record};
 use crate::carrier::{Dialect, Malformed};
 use crate::engine::Lease;
@@ -34,29 +36,40 @@ pub fn sized(upgrade: WebSocketUpgrade) -> WebSocketUpgrade {
         .max_message_size(LONGEST_MESSAGE)
 }
 
-/// Runs the call to its end, frees its slot and accounts for it. Returns the code to close the socket with.
+/// Runs the call to its end, frees its slot and accounts for it.
 pub async fn run(
     bridge: &Bridge,
     carrier: &str,
     socket: &mut WebSocket,
     dialect: &impl Dialect,
     lease: Lease,
-) -> CloseCode {
+) -> Arc<Record> {
     tracing::info!(carrier, "call started");
     bridge.metrics.calls_active.inc();
-    let (call, started) = (Box::new(Call::new(lease.converses())), Instant::now());
-    let (step, published) = Default::default();
-    let mut driver = Driver { bridge, socket, dialect, lease, call, started, step, published };
+    let call = Box::new(Call::new(lease.converses().then_some(bridge.settings.turns)));
+    let started = Instant::now();
+    let (step, published, answer) = Default::default();
+    let mut driver = Driver { bridge, socket, dialect, lease, call, started, step, published, answer };
     let end = AssertUnwindSafe(driver.drive()).catch_unwind().await.map_or(CallEnd::InternalError, Result::unwrap_err);
 
     let Driver { lease, call, mut published, .. } = driver;
     drop(lease);
-    let record = call.finish(started.elapsed(), end);
+    let record = Arc::new(call.finish(started.elapsed(), end));
+    let rhythm = Rhythm::of(&record.activity);
     bridge.metrics.publish(&record.counts, &mut published);
-    bridge.metrics.ended(carrier, end);
+    bridge.metrics.ended(carrier, end, &rhythm);
     bridge.metrics.calls_active.dec();
-    log(&record);
-    bridge.records.send(Arc::new(record)).ok();
+    log(&record, &rhythm);
+    bridge.records.send(record.clone()).ok();
+    record
+}
+
+pub async fn send_record(socket: &mut WebSocket, record: &Record) {
+    let text = serde_json::to_string(record).expect("a record always serialises");
+    timeout(WRITE_TIMEOUT, socket.send(Message::text(text))).await.ok();
+}
+
+pub fn close_code_for(end: CallEnd) -> CloseCode {
     match end {
         CallEnd::HungUp | CallEnd::ConnectionLost => close_code::NORMAL,
         CallEnd::Malformed | CallEnd::MediaTimeout => close_code::POLICY,
@@ -106,6 +119,8 @@ struct Driver<'a, D> {
     started: Instant,
     step: Box<Step>,
     published: Counts,
+    /// To the call's last question.
+    answer: Option<oneshot::Receiver<f32>>,
 }
 
 impl<D: Dialect> Driver<'_, D> {
@@ -125,6 +140,7 @@ impl<D: Dialect> Driver<'_, D> {
             }
             self.call.handle_time(now);
             self.check_end()?;
+            self.consult();
             if let Some(complete_at) = self.call.poll_frame(&mut self.step) {
                 self.lease.submit(&self.step, (self.started + complete_at).into_std());
             }
@@ -160,6 +176,17 @@ impl<D: Dialect> Driver<'_, D> {
         Ok(())
     }
 
+    /// The call wakes for every packet, so it need not also wake for an answer.
+    fn consult(&mut self) {
+        if let Some(audio) = self.call.poll_question() {
+            self.answer = self.bridge.settings.endpoints.as_ref().and_then(|pool| pool.ask(audio));
+        } else if !self.call.awaits_answer() {
+            self.answer = None;
+        } else if let Some(probability) = self.answer.as_mut().and_then(|answer| answer.try_recv().ok()) {
+            self.call.handle_answer(probability);
+        }
+    }
+
     fn check_end(&self) -> Result<(), CallEnd> {
         let shut_down = self.bridge.has_reached(Stage::Stopping).then_some(CallEnd::ShutDown);
         self.call.poll_end().or(shut_down).map_or(Ok(()), Err)
@@ -185,11 +212,12 @@ impl<D: Dialect> Driver<'_, D> {
     }
 }
 
-fn log(record: &Record) {
+fn log(record: &Record, rhythm: &Rhythm) {
     // The agent may repeat what the caller told it, so its words are logged only on request.
-    for line in &record.agent {
-        let at = line.start.as_secs_f32();
-        tracing::debug!(target: "transcript", at, line.heard, line.unheard, line.interrupted);
+    for line in &record.transcript {
+        let at = line.start().as_secs_f32();
+        tracing::debug!(target: "transcript", at, heard = line.heard(), unheard = line.unheard(), line.interrupted);
     }
-    tracing::info!(reason = record.end.label(), seconds = record.length.as_secs_f32(), "call ended: {}", record.counts);
+    let (reason, seconds) = (record.end.label(), record.length.as_secs_f32());
+    tracing::info!(reason, seconds, rhythm = rhythm.to_string(), "call ended: {}", record.counts);
 }

@@ -3,13 +3,17 @@
 use anyhow::Result;
 use prometheus::core::Collector;
 use prometheus::{
-    Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
+    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    TextEncoder,
 };
 
+use crate::call::rhythm::{Interval, Rhythm, Speaker};
 use crate::call::{CallEnd, Count, Counts};
 use crate::engine::{Engine, frame_buckets};
 
 const CARRIERS: [&str; 1] = [super::twilio::CARRIER];
+/// In seconds. They are close together where an operator would choose a threshold for pauses.
+const INTERVAL_BUCKETS: [f64; 14] = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 1.0, 1.2, 1.5, 2.0, 4.0, 8.0];
 
 /// Why a request did not become a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +44,8 @@ pub struct Metrics {
     calls_ended: IntCounterVec,
     refusals: IntCounterVec,
     counts: Vec<IntCounter>,
+    /// For each kind of interval, and each speaker.
+    intervals: Vec<[Histogram; 2]>,
     slots: IntGaugeVec,
     slots_in_use: IntGaugeVec,
     device_up: IntGaugeVec,
@@ -59,6 +65,11 @@ impl Metrics {
             }
             added(&registry, counters)
         };
+        let by_speaker = |(_, name, help): &(Interval, &str, &str)| {
+            let options = HistogramOpts::new(format!("{name}_seconds"), *help).buckets(INTERVAL_BUCKETS.into());
+            let histograms = added(&registry, HistogramVec::new(options, &["speaker"])?)?;
+            Ok(Speaker::ALL.map(|(_, label)| histograms.with_label_values(&[label])))
+        };
         let reply = HistogramOpts::new("reply_seconds", "From a complete frame to its reply being sent.");
         #[cfg(target_os = "linux")]
         registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
@@ -69,6 +80,7 @@ impl Metrics {
             calls_ended: by_reason("calls_ended_total", "Calls that ended.", &CallEnd::ALL.map(|(_, label)| label))?,
             refusals: by_reason("refusals_total", "Requests that did not become a call.", &Refusal::LABELS)?,
             counts: Count::ALL.iter().map(|(_, name, help)| counter(name, help)).collect::<Result<_>>()?,
+            intervals: Interval::ALL.iter().map(by_speaker).collect::<Result<_>>()?,
             slots: by_device("slots", "The most calls that a device takes.")?,
             slots_in_use: by_device("slots_in_use", "Slots held by calls, and for calls about to start.")?,
             device_up: by_device("device_up", "1 unless the device is lost or stuck in a step.")?,
@@ -84,8 +96,13 @@ impl Metrics {
         self.refusals.with_label_values(&[carrier, refusal.label()]).inc();
     }
 
-    pub fn ended(&self, carrier: &str, end: CallEnd) {
+    pub fn ended(&self, carrier: &str, end: CallEnd, rhythm: &Rhythm) {
         self.calls_ended.with_label_values(&[carrier, end.label()]).inc();
+        for ((interval, ..), histograms) in Interval::ALL.into_iter().zip(&self.intervals) {
+            for ((speaker, _), histogram) in Speaker::ALL.into_iter().zip(histograms) {
+                rhythm.lengths(interval, speaker).iter().for_each(|length| histogram.observe(length.as_secs_f64()));
+            }
+        }
     }
 
     /// Adds what a call has counted since `published`, and brings that up to date.

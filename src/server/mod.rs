@@ -4,6 +4,7 @@ mod admin;
 mod bridge;
 pub mod dialer;
 mod driver;
+mod idle;
 mod metrics;
 mod twilio;
 
@@ -12,26 +13,30 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use axum::Router;
-use axum::serve::ListenerExt;
 use tokio::net::TcpListener;
 use tokio::sync::broadcast;
 use tokio::task::JoinSet;
 use url::Url;
 
-use crate::call::{Count, Record};
+use crate::call::{Count, Record, TurnSettings};
 use crate::carrier::markup::Fallback;
 use crate::carrier::twilio::signature::Secrets;
 use crate::engine::Engine;
 use crate::engine::model::CallSetup;
+use crate::turn::endpoint::Pool;
 use bridge::{Bridge, Stage};
+use idle::IdleListener;
 
 /// Ample for every call to send its Close frame and hear the answer.
 const CLOSING_TIME: Duration = Duration::from_secs(3);
+/// Longer than a load balancer keeps an idle connection, usually 60 s, so that it never reuses one as we close it.
+pub const IDLE_LIMIT: Duration = Duration::from_secs(75);
 
 pub struct Settings {
     pub listen: SocketAddr,
     pub admin_listen: SocketAddr,
+    /// A connection that sends nothing for this long is closed.
+    pub idle_limit: Duration,
     /// Where carriers reach `listen`. Without one, only a caller on this host can.
     pub public_url: Option<Url>,
     /// Without them, Twilio's routes refuse everything.
@@ -41,6 +46,9 @@ pub struct Settings {
     pub setup: CallSetup,
     /// Every call's seed. Without one each call gets its own.
     pub seed: Option<u32>,
+    pub turns: TurnSettings,
+    /// Judges the callers' pauses for the hold.
+    pub endpoints: Option<Pool>,
     /// Is told each time from a complete frame to its reply being sent, where a histogram is too coarse.
     pub on_reply: Option<Box<dyn Fn(Duration) + Send + Sync>>,
 }
@@ -49,9 +57,19 @@ impl Settings {
     /// For a bridge that only this host calls, on any free ports.
     pub fn loopback(twilio: Secrets) -> Self {
         let address = SocketAddr::from(([127, 0, 0, 1], 0));
-        let (twilio, setup) = (Some(twilio), CallSetup::default());
-        let (public_url, fallback, seed, on_reply) = (None, None, None, None);
-        Self { listen: address, admin_listen: address, public_url, twilio, fallback, setup, seed, on_reply }
+        Self {
+            listen: address,
+            admin_listen: address,
+            idle_limit: IDLE_LIMIT,
+            public_url: None,
+            twilio: Some(twilio),
+            fallback: None,
+            setup: CallSetup::default(),
+            seed: None,
+            turns: TurnSettings::DEFAULT,
+            endpoints: None,
+            on_reply: None,
+        }
     }
 }
 
@@ -70,6 +88,8 @@ impl Server {
             (listen(settings.listen, "--listen").await?, listen(settings.admin_listen, "--admin-listen").await?);
         let (address, admin_address) = (public.local_addr()?, admin.local_addr()?);
         let origin = settings.public_url.clone().unwrap_or_else(|| local_url(address));
+        let limit = settings.idle_limit;
+        let serve = |listener, routes| axum::serve(IdleListener { listener, limit }, routes).into_future();
         let bridge = Arc::new(Bridge::new(settings)?);
         let mut listeners = JoinSet::new();
         listeners.spawn(serve(public, twilio::routes(bridge.clone(), origin)));
@@ -149,12 +169,4 @@ fn local_url(mut address: SocketAddr) -> Url {
 
 async fn listen(address: SocketAddr, flag: &str) -> Result<TcpListener> {
     TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}; choose another with {flag}"))
-}
-
-async fn serve(listener: TcpListener, routes: Router) -> std::io::Result<()> {
-    // Nagle's algorithm would hold a packet of audio back until the one before it was acknowledged.
-    let listener = listener.tap_io(|socket| {
-        socket.set_nodelay(true).ok();
-    });
-    axum::serve(listener, routes).await
 }

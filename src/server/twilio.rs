@@ -110,7 +110,11 @@ impl Twilio {
         let code = match self.admit(&mut socket).await {
             Ok((stream, lease)) => {
                 let span = tracing::info_span!("call", id = stream.call_sid);
-                driver::run(&self.bridge, CARRIER, &mut socket, &stream, lease).instrument(span).await
+                let record = driver::run(&self.bridge, CARRIER, &mut socket, &stream, lease).instrument(span).await;
+                if stream.wants_record && record.end == CallEnd::HungUp {
+                    driver::send_record(&mut socket, &record).await;
+                }
+                driver::close_code_for(record.end)
             }
             Err(refusal) => {
                 self.refuse(refusal);

@@ -1,5 +1,6 @@
 //! Hears who is speaking.
 
+pub mod endpoint;
 pub mod energy;
 mod listener;
 mod loudness;

@@ -19,15 +19,18 @@ use crate::audio::{LINE_RATE, g711};
 
 pub const VOICE_PATH: &str = "/twilio/voice";
 pub const STREAM_PATH: &str = "/twilio/stream";
+const RECORD_PARAMETER: &str = "record";
 const ENCODING: &str = "audio/x-mulaw";
 const SAMPLES_PER_MS: u64 = LINE_RATE as u64 / 1000;
 
 /// A stream that has started.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Stream {
     pub stream_sid: String,
     pub call_sid: String,
     pub ticket: String,
+    /// The simulator asks for the call's record, to follow `stop`. Twilio never does: our markup has no such parameter.
+    pub wants_record: bool,
 }
 
 /// Whether this could be one of Twilio's ids, and so is safe to log and to keep.
@@ -50,7 +53,8 @@ impl Stream {
         if encoding != ENCODING || sample_rate.value()? != LINE_RATE as u64 || channels.value()? != 1 {
             return Err(Malformed(format!("the stream is not 8 kHz mono {ENCODING}")));
         }
-        Ok(Some(Self { stream_sid, call_sid, ticket: custom_parameters.remove(TICKET_PARAMETER).unwrap_or_default() }))
+        let ticket = custom_parameters.remove(TICKET_PARAMETER).unwrap_or_default();
+        Ok(Some(Self { stream_sid, call_sid, ticket, wants_record: custom_parameters.contains_key(RECORD_PARAMETER) }))
     }
 }
 

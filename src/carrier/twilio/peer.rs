@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use quick_xml::events::Event as Xml;
 use serde_json::{Value, json};
 
-use super::{ENCODING, Outbound, SAMPLES_PER_MS, Stream, decode_payload};
+use super::{ENCODING, Outbound, RECORD_PARAMETER, SAMPLES_PER_MS, Stream, decode_payload};
 use crate::audio::{LINE_RATE, g711};
 use crate::carrier::markup::TICKET_PARAMETER;
 use crate::carrier::{Command, Event, Malformed};
@@ -46,7 +46,7 @@ impl Peer {
 
     /// `connected` and `start`.
     pub fn opening(&mut self) -> [String; 2] {
-        let start = json!({
+        let mut start = json!({
             "streamSid": self.stream.stream_sid,
             "accountSid": ACCOUNT_SID,
             "callSid": self.stream.call_sid,
@@ -54,6 +54,9 @@ impl Peer {
             "customParameters": {TICKET_PARAMETER: self.stream.ticket},
             "mediaFormat": {"encoding": ENCODING, "sampleRate": LINE_RATE, "channels": 1},
         });
+        if self.stream.wants_record {
+            start["customParameters"][RECORD_PARAMETER] = "1".into();
+        }
         [
             json!({"event": "connected", "protocol": "Call", "version": "1.0.0"}).to_string(),
             self.message("start", start),

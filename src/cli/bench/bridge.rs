@@ -1,4 +1,4 @@
-//! What calls cost apart from the model: sockets, codecs, resampling and VAD.
+//! What calls cost apart from the model: sockets, codecs, resampling and VAD, and on request all of turn-taking.
 //!
 //! The bridge runs on one thread of this process, beside a fake model that sleeps. The callers are another process, so
 //! this one's CPU time and memory are the bridge's own.
@@ -15,11 +15,14 @@ use tokio::process::{Child, Command};
 use tokio::time::sleep;
 
 use super::Arguments;
-use crate::audio::wav;
+use crate::audio::resample::resample_clip;
+use crate::audio::{LINE_RATE, PACKET_SAMPLES, is_quiet, wav};
+use crate::call::TurnSettings;
 use crate::cli::call::STAGGER;
 use crate::cli::local_bridge::{LocalBridge, Service, caller_speech};
 use crate::engine::fake::{FakeModel, Manner};
-use crate::engine::model::CallSetup;
+use crate::engine::model::SAMPLE_RATE;
+use crate::server::Settings;
 
 const USUAL_CALLS: [usize; 2] = [20, 200];
 /// Like the 7B's step on a large GPU, so that replies come in batches as they would there.
@@ -54,15 +57,23 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let model = FakeModel::new(Manner::Talk { frames: 50, rest: 25 }, loads[loads.len() - 1]);
-        let bridge =
-            LocalBridge::start(Box::new(model.costing(PER_PASS, PER_CALL)), CallSetup::default(), None).await?;
+        let model = model.costing(PER_PASS, PER_CALL).voiced(&busy_voice()?);
+        let turns = if arguments.turn_taking { TurnSettings::DEFAULT } else { TurnSettings::PLAIN_VAD };
+        let bridge = LocalBridge::start(Box::new(model), |usual| Settings { turns, ..usual }).await?;
         let idle = Usage::now()?;
         for calls in loads {
-            let report = measure(&bridge, &idle, calls, arguments.seconds_or(10), speech.path()).await?;
+            let report = measure(&bridge, &idle, calls, arguments, speech.path()).await?;
             println!("{}", if arguments.json { serde_json::to_string(&report)? } else { report.row() });
         }
         Ok(())
     })
+}
+
+/// Speech with no pauses for the agent, backwards so that it is unlike the callers'.
+fn busy_voice() -> Result<Vec<f32>> {
+    let speech = caller_speech()?;
+    let sounds = speech.chunks(PACKET_SAMPLES).filter(|packet| !is_quiet(packet));
+    resample_clip(sounds.flatten().rev().copied().collect(), LINE_RATE, SAMPLE_RATE)
 }
 
 /// The costliest kind of caller: noise at -45 dBFS keeps the VAD running between words too.
@@ -71,9 +82,16 @@ fn noisy_speech() -> Result<Vec<f32>> {
     Ok(caller_speech()?.iter().map(|sample| sample + random.random_range(-0.01..0.01)).collect())
 }
 
-async fn measure(bridge: &LocalBridge, idle: &Usage, calls: usize, time: Duration, speech: &Path) -> Result<Report> {
+async fn measure(
+    bridge: &LocalBridge,
+    idle: &Usage,
+    calls: usize,
+    arguments: &Arguments,
+    speech: &Path,
+) -> Result<Report> {
+    let time = arguments.seconds_or(10);
     let ramp = STAGGER * calls as u32 + SETTLE;
-    let mut callers = start_callers(bridge, calls, ramp + time + 2 * SETTLE, speech)?;
+    let mut callers = start_callers(bridge, calls, ramp + time + 2 * SETTLE, speech, arguments.turn_taking)?;
     sleep(ramp).await;
     let (before, start) = (Usage::now()?, bridge.begin());
     sleep(time).await;
@@ -85,12 +103,15 @@ async fn measure(bridge: &LocalBridge, idle: &Usage, calls: usize, time: Duratio
     Ok(Report { calls, cpu_share, resident_bytes_per_call, service })
 }
 
-fn start_callers(bridge: &LocalBridge, calls: usize, length: Duration, speech: &Path) -> Result<Child> {
+fn start_callers(bridge: &LocalBridge, calls: usize, length: Duration, speech: &Path, has_echo: bool) -> Result<Child> {
     let mut command = Command::new(std::env::current_exe()?);
     command.arg("call").arg(speech).args(["--url", bridge.server.url().as_str()]);
     command.args(["--calls", &calls.to_string(), "--seconds", &length.as_secs().to_string()]);
     // The user's own settings for `call` must not reach these callers.
     command.env_clear().env("TWILIO_AUTH_TOKEN", &bridge.auth_token).env("TOKIO_WORKER_THREADS", "1");
+    if has_echo {
+        command.args(["--echo", "250"]);
+    }
     command.stdout(Stdio::null()).kill_on_drop(true).spawn().context("cannot start the callers")
 }
 

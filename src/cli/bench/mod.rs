@@ -41,6 +41,9 @@ pub struct Arguments {
     #[arg(long, env = "MOSHI_BRIDGE_BRIDGE", value_parser = BoolishValueParser::new())]
     #[arg(conflicts_with_all = ["kernels", "steps", "short_caches", "capacity"])]
     bridge: bool,
+    /// Adds echo on the line, its removal and the overlap classifier to --bridge
+    #[arg(long, env = "MOSHI_BRIDGE_TURN_TAKING", value_parser = BoolishValueParser::new(), requires = "bridge")]
+    turn_taking: bool,
     /// Prints one JSON object a line, one for each number of calls
     #[arg(long, env = "MOSHI_BRIDGE_JSON", value_parser = BoolishValueParser::new())]
     json: bool,

@@ -8,10 +8,10 @@ use moshi_bridge::carrier::link::Faults;
 use moshi_bridge::carrier::{Event, Media};
 
 use super::signals::{beep, ms, purity, span, tone};
-use super::sim::{Run, Sim};
+use super::sim::{Beeps, Run, Shorthand, Sim};
 
 fn clean_delay() -> Duration {
-    Sim::echo(beep(), 4).run().delay_at(2)
+    Sim::echo(beep(), 4).call().delay_at(2)
 }
 
 #[track_caller]
@@ -22,7 +22,7 @@ fn assert_delay_is_back(run: &Run, second: usize) {
 
 #[test]
 fn a_clean_line_returns_a_clean_tone_with_a_shallow_queue() {
-    let run = Sim::echo(tone(1000.0, 1000), 120).run();
+    let run = Sim::echo(tone(1000.0, 1000), 120).call();
     assert!(purity(&run.heard.recording[span(1000..119_000)], 1000.0) > 50.0);
     assert!(run.heard.deepest_queue <= ms(81));
     assert!(run.heard.played.abs_diff(ms(120_000)) <= ms(160));
@@ -50,13 +50,13 @@ fn media_of_mixed_sizes_with_rounded_timestamps_sounds_the_same() {
         };
         vec![part(2 * sequence, 0, head), part(2 * sequence + 1, head.len(), tail)]
     });
-    assert_eq!(sim.run().heard.recording, Sim::echo(tone(1000.0, 1000), 5).run().heard.recording);
+    assert_eq!(sim.call().heard.recording, Sim::echo(tone(1000.0, 1000), 5).call().heard.recording);
 }
 
 #[test]
 fn reordered_and_repeated_media_is_put_right() {
     let run =
-        Sim::echo(tone(440.0, 1000), 20).faults(Faults { jitter: ms(35), duplicates: 0.1, ..Faults::default() }).run();
+        Sim::echo(tone(440.0, 1000), 20).faults(Faults { jitter: ms(35), duplicates: 0.1, ..Faults::default() }).call();
     let counts = &run.record.counts;
     assert!(counts[Count::PacketsReordered] > 20 && counts[Count::PacketsDuplicate] > 20, "{counts}");
     assert!(counts[Count::PacketsLost] == 0 && counts[Count::PacketsConcealed] <= 1, "{counts}");
@@ -65,15 +65,15 @@ fn reordered_and_repeated_media_is_put_right() {
 
 #[test]
 fn the_wait_at_gaps_grows_with_jitter() {
-    let run = Sim::echo(tone(440.0, 1000), 60).faults(Faults { jitter: ms(70), ..Faults::default() }).run();
+    let run = Sim::echo(tone(440.0, 1000), 60).faults(Faults { jitter: ms(70), ..Faults::default() }).call();
     // A fixed wait of 40 ms would give up on hundreds of the 3000.
     assert!(run.record.counts[Count::PacketsLate] <= 10, "{}", run.record.counts);
 }
 
 #[test]
 fn a_gap_inside_a_frame_is_interpolated_and_is_not_silence_to_the_model() {
-    let run = Sim::echo(tone(200.0, 1000), 5).tamper_media(|_, media| ![102, 103].contains(&media.sequence)).run();
-    assert!(run.steering.iter().all(|(_, steering)| !steering.caller_lost));
+    let run = Sim::echo(tone(200.0, 1000), 5).tamper_media(|_, media| ![102, 103].contains(&media.sequence)).call();
+    assert!(run.steps.iter().all(|step| !step.steering.caller_lost));
     // Zeros in the gap would score 10 dB.
     assert!(purity(&run.heard.recording[span(2000..2400)], 200.0) > 18.0);
     assert_eq!((run.record.counts[Count::PacketsLost], run.record.counts[Count::PacketsConcealed]), (2, 2));
@@ -82,9 +82,9 @@ fn a_gap_inside_a_frame_is_interpolated_and_is_not_silence_to_the_model() {
 
 #[test]
 fn only_a_frame_lost_whole_becomes_silence_tokens() {
-    let run = Sim::echo(tone(200.0, 1000), 5).tamper_media(|_, media| !(100..=106).contains(&media.sequence)).run();
+    let run = Sim::echo(tone(200.0, 1000), 5).tamper_media(|_, media| !(100..=106).contains(&media.sequence)).call();
     let lost: Vec<_> =
-        run.steering.iter().enumerate().filter(|(_, step)| step.1.caller_lost).map(|step| step.0).collect();
+        run.steps.iter().enumerate().filter(|(_, step)| step.steering.caller_lost).map(|step| step.0).collect();
     assert_eq!(lost, [25]);
 }
 
@@ -92,9 +92,9 @@ fn only_a_frame_lost_whole_becomes_silence_tokens() {
 fn burst_loss_does_not_shift_later_audio() {
     let mut sim = Sim::echo(beep(), 60).faults(Faults { loss: 0.1, jitter: ms(20), ..Faults::default() });
     sim.script.speech = beep().iter().zip(tone(200.0, 1000)).map(|(beep, hum)| beep + 0.1 * hum).collect();
-    let run = sim.run();
+    let run = sim.call();
     assert!((200..400).contains(&run.record.counts[Count::PacketsLost]), "{}", run.record.counts);
-    assert!((748..=750).contains(&run.steering.len()));
+    assert!((748..=750).contains(&run.steps.len()));
     assert!((55..59).map(|second| run.delay_at(second)).min().unwrap() <= clean_delay() + ms(80));
 }
 
@@ -106,10 +106,10 @@ fn suppressed_silence_is_not_loss_and_keeps_its_length() {
     speech[span(100..200)].fill(0.004);
     let mut sim = Sim::echo(speech, 10);
     sim.script.suppress_silence = true;
-    let run = sim.run();
+    let run = sim.call();
     let counts = &run.record.counts;
     assert_eq!((counts[Count::SenderPauses], counts[Count::PacketsLost], counts[Count::FramesLost]), (1, 0, 0));
-    assert!(run.steering.len() >= 124, "the model keeps stepping");
+    assert!(run.steps.len() >= 124, "the model keeps stepping");
     assert!(level(&run.heard.recording[span(500..8000)]) < -90.0);
     assert_delay_is_back(&run, 8);
 }
@@ -118,7 +118,7 @@ fn suppressed_silence_is_not_loss_and_keeps_its_length() {
 fn delay_recovers_from_a_stall_in_either_direction() {
     let stall = || Faults { stall: ms(5300)..ms(7300), delay: ms(5), ..Faults::default() };
     for (up, down) in [(stall(), Faults::default()), (Faults::default(), stall()), (stall(), stall())] {
-        let run = Sim { downlink: down, ..Sim::echo(beep(), 20).faults(up) }.run();
+        let run = Sim { downlink: down, ..Sim::echo(beep(), 20).faults(up) }.call();
         (10..19).for_each(|second| assert_delay_is_back(&run, second));
     }
 }
@@ -126,15 +126,15 @@ fn delay_recovers_from_a_stall_in_either_direction() {
 #[test]
 fn a_short_backlog_at_the_carrier_is_shed_in_silence() {
     let downlink = Faults { stall: ms(5300)..ms(5800), ..Faults::default() };
-    let run = Sim { downlink, ..Sim::echo(beep(), 12) }.run();
-    assert_eq!((run.heard.clears.len(), run.heard.speech), (0, Sim::echo(beep(), 12).run().heard.speech));
+    let run = Sim { downlink, ..Sim::echo(beep(), 12) }.call();
+    assert_eq!((run.heard.clears.len(), run.heard.speech), (0, Sim::echo(beep(), 12).call().heard.speech));
     assert_delay_is_back(&run, 9);
 }
 
 #[test]
 fn an_hour_of_drift_adds_no_delay() {
     for drift in [200.0, -200.0] {
-        let run = Sim { drift, ..Sim::echo(beep(), 3600) }.run();
+        let run = Sim { drift, ..Sim::echo(beep(), 3600) }.call();
         assert_delay_is_back(&run, 3598);
         assert_eq!((run.heard.underruns, run.record.counts[Count::PacketsLate]), (0, 0), "{drift}");
     }
@@ -148,7 +148,7 @@ fn a_path_that_gets_slower_for_good_is_followed() {
         let is_over = matches!(held.back(), Some((_, Event::Stop)));
         std::iter::from_fn(|| held.pop_front_if(|(at, _)| *at <= now || is_over)).map(|(_, event)| event).collect()
     });
-    let run = sim.run();
+    let run = sim.call();
     assert_eq!(run.record.counts[Count::ClockResets], 1);
     assert!(run.delay_at(28).abs_diff(clean_delay() + ms(400)) <= ms(80), "{:?}", run.delay_at(28));
     assert!(run.record.counts[Count::QuietShed] <= 30, "{}", run.record.counts);
@@ -161,7 +161,7 @@ fn timestamps_that_jump_or_run_backwards_cost_no_audio() {
             media.timestamp = (media.timestamp + 2_000_000).strict_add_signed(if now > ms(3000) { jump } else { 0 });
             true
         });
-        let run = shifted.run();
+        let run = shifted.call();
         assert_eq!(run.record.counts[Count::ClockResets], 1, "{jump}");
         assert!(purity(&run.heard.recording[span(1000..5000)], 440.0) > 50.0, "{jump}");
     }
@@ -175,13 +175,13 @@ fn a_carrier_that_floods_cannot_hog_the_model() {
         let copy = |number| Event::Media(Media { sequence: number, timestamp: 160 * number, ..media.clone() });
         (10 * media.sequence..10 * media.sequence + 10).map(copy).collect()
     });
-    let run = sim.run();
-    assert!(run.steering.len() <= 265 && run.record.counts[Count::PacketsEarly] > 8000, "{}", run.record.counts);
+    let run = sim.call();
+    assert!(run.steps.len() <= 265 && run.record.counts[Count::PacketsEarly] > 8000, "{}", run.record.counts);
 }
 
 #[test]
 fn a_stalled_model_loses_no_sound_and_its_delay_is_shed_later() {
-    let stalled = |speech| Sim { model_stall: ms(3000)..ms(3250), ..Sim::echo(speech, 10) }.run();
+    let stalled = |speech| Sim { model_stall: ms(3000)..ms(3250), ..Sim::echo(speech, 10) }.call();
     let run = stalled(tone(440.0, 1000));
     assert_eq!((run.record.counts[Count::Underruns], run.heard.underruns), (1, 1));
     assert_eq!(run.record.counts[Count::QuietShed] + run.record.counts[Count::Overflows], 0);
@@ -192,17 +192,16 @@ fn a_stalled_model_loses_no_sound_and_its_delay_is_shed_later() {
 fn a_model_slower_than_real_time_has_a_bounded_delay() {
     let mut speech = vec![0.0; span(0..50_000).end];
     speech.extend(tone(440.0, 10_000));
-    let run = Sim { step_time: ms(120), ..Sim::echo(speech, 60) }.run();
+    let run = Sim { step_time: ms(120), ..Sim::echo(speech, 60) }.call();
     assert!(run.delay_at(50) < ms(1000), "{:?}", run.delay_at(50));
     assert!(run.record.counts[Count::FramesMissed] > 700);
 }
 
 #[test]
 fn marks_that_never_return_or_return_at_once_are_counted_and_harmless() {
-    let mut withheld = Sim::echo(beep(), 30);
-    withheld.tamper = Box::new(|_, event| Vec::from_iter(Some(event).filter(|event| !matches!(event, Event::Mark(_)))));
+    let withheld = Sim::echo(beep(), 30).without_marks();
     let instant = Sim { instant_marks: true, ..Sim::echo(beep(), 30) };
-    for (run, count) in [(withheld.run(), Count::MarksLost), (instant.run(), Count::MarksEarly)] {
+    for (run, count) in [(withheld.call(), Count::MarksLost), (instant.call(), Count::MarksEarly)] {
         assert!(run.record.counts[count] > 250, "{}", run.record.counts);
         assert_eq!(run.delay_at(28), clean_delay());
     }
@@ -212,7 +211,7 @@ fn marks_that_never_return_or_return_at_once_are_counted_and_harmless() {
 fn a_dead_carrier_and_a_stuck_model_each_end_the_call() {
     let mut dead = Sim::echo(beep(), 60);
     dead.tamper = Box::new(|_, _| Vec::new());
-    assert_eq!(dead.run().record.end, CallEnd::MediaTimeout);
+    assert_eq!(dead.call().record.end, CallEnd::MediaTimeout);
     let stuck = Sim { model_stall: ms(1000)..ms(59_000), ..Sim::echo(beep(), 60) };
-    assert_eq!(stuck.run().record.end, CallEnd::ModelStuck);
+    assert_eq!(stuck.call().record.end, CallEnd::ModelStuck);
 }

@@ -4,10 +4,12 @@ use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
 use moshi_bridge::audio::{LINE_RATE, level, wav};
+use moshi_bridge::engine::fake::{FakeModel, Manner};
+use moshi_bridge::server::Settings;
 use serde_json::Value;
 
-use super::rig::{Rig, TOKEN};
-use super::signals::{CALLER, tone};
+use super::rig::{Rig, TOKEN, secrets};
+use super::signals::{CALLER, backchannel, interruption, placed, tone};
 
 pub fn moshi_bridge(arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_moshi-bridge"));
@@ -37,7 +39,7 @@ fn json_lines(text: &str) -> Vec<Value> {
 #[test]
 fn every_flag_has_its_variable_and_a_line_in_the_manual() {
     let manual = [include_str!("../../../docs/commands.md"), "`--model` `--device` `--weights` `--kv`"].concat();
-    for command in ["demo", "serve", "call", "bench"] {
+    for command in ["demo", "serve", "call", "bench", "evaluate"] {
         let help = succeeds(&mut moshi_bridge(&format!("{command} --help")));
         let flags = help.lines().filter_map(|line| line.strip_prefix("      --")?.split(' ').next());
         let flags: Vec<_> = flags.collect();
@@ -61,6 +63,11 @@ fn bad_arguments_name_their_remedy() {
     fails_saying(moshi_bridge("call").arg(concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml")), "WAV file");
     fails_saying(moshi_bridge("call").arg(CALLER).env("TWILIO_AUTH_TOKEN", ""), "TWILIO_AUTH_TOKEN is not set");
     fails_saying(&mut moshi_bridge("demo --output missing/demo.wav"), "choose another file");
+    fails_saying(&mut moshi_bridge("demo --report missing/demo.html"), "choose another file");
+    fails_saying(&mut moshi_bridge("demo --cost-ratio NaN"), "such as 5");
+    fails_saying(moshi_bridge("serve --device cpu --hold --smart-turn").arg(CALLER), "give --smart-turn a copy of");
+    fails_saying(&mut moshi_bridge("evaluate missing"), "give a folder");
+    fails_saying(moshi_bridge("evaluate").arg(concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures")), "takeover-*.wav");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -82,6 +89,36 @@ async fn call_places_records_and_reports_calls() {
 
     fails_saying(&mut call("--calls 3"), "1 of 3 calls were refused");
     fails_saying(call("").env("TWILIO_AUTH_TOKEN", "wrong"), "the same TWILIO_AUTH_TOKEN");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn call_writes_a_page_of_the_bridges_own_record_with_words_as_text() {
+    let model = FakeModel::new(Manner::Talk { frames: 125, rest: 25 }, 1).saying(" <script>&");
+    let (rig, folder) = (Rig::new(model, Settings::loopback(secrets())).await, tempfile::tempdir().unwrap());
+    let speech = placed(&interruption(), 1500);
+    wav::write_stereo(&folder.path().join("in.wav"), &speech, &speech).unwrap();
+    let call = format!("call in.wav --seconds 4 --loss 0.02 --report call.html --url {}", rig.server.url());
+    succeeds(moshi_bridge(&call).current_dir(folder.path()));
+    let page = std::fs::read_to_string(folder.path().join("call.html")).unwrap();
+    for drawn in ["caller", "agent", "caller-speech", "ducked", "clear", "silenced", "concealed", "heard"] {
+        assert!(page.contains(&format!("class='{drawn}'")), "no {drawn}");
+    }
+    assert!(page.contains("&lt;script&gt;&amp;") && !page.contains("<script") && !page.contains("http"));
+    assert_eq!(rig.metric("barge_in_seconds_count", "caller").await, rig.metric("barge_ins_total", "").await);
+    assert!(rig.metric("overlap_seconds_count", "caller").await > 0);
+}
+
+#[test]
+#[ignore = "needs kyutai/mimi from Hugging Face"]
+fn evaluate_sets_the_guard_beside_both_baselines() {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, clip) in [("backchannel-1.wav", backchannel()), ("takeover-1.wav", interruption())] {
+        let clip = [vec![0.0; LINE_RATE / 10], clip].concat();
+        wav::write_stereo(&folder.path().join(name), &clip, &clip).unwrap();
+    }
+    let table = succeeds(moshi_bridge("evaluate --only overlaps").arg(folder.path()));
+    assert!(table.contains("no word lost | 90% | 1/1 (100%) | 0/1 (0%) | 1/1 (100%) |"), "{table}");
+    assert!(table.contains("within a word | all | 1/1 (100%) | 1/1 (100%) | - |"), "{table}");
 }
 
 #[test]

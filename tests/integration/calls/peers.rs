@@ -8,7 +8,7 @@ use moshi_bridge::server::Settings;
 use super::commands::{moshi_bridge, succeeds};
 use super::rig::{Rig, TOKEN, secrets};
 
-fn python(script: &str) -> Command {
+pub fn python(script: &str) -> Command {
     let mut command = Command::new(std::env::var_os("MOSHI_BRIDGE_TEST_PYTHON").unwrap_or("python3".into()));
     command.arg(format!("{}/tests/integration/calls/{script}", env!("CARGO_MANIFEST_DIR")));
     command

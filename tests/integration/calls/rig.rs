@@ -88,7 +88,8 @@ impl Rig {
 
     pub async fn start(&self, url: &str, call_sid: &str, ticket: &str) -> Socket {
         let mut socket = self.dialer.open_stream(url).await.unwrap();
-        let stream = Stream { stream_sid: "MZ1".into(), call_sid: call_sid.into(), ticket: ticket.into() };
+        let stream =
+            Stream { stream_sid: "MZ1".into(), call_sid: call_sid.into(), ticket: ticket.into(), wants_record: false };
         for message in Peer::new(stream).opening() {
             socket.send(Message::text(message)).await.unwrap();
         }

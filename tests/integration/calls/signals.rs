@@ -38,6 +38,14 @@ pub fn speech(range: Range<u64>) -> Vec<f32> {
     wav::read(Path::new(CALLER), LINE_RATE).unwrap()[span(range)].to_vec()
 }
 
+pub fn backchannel() -> Vec<f32> {
+    speech(27_000..27_700)
+}
+
+pub fn interruption() -> Vec<f32> {
+    speech(30_000..32_600)
+}
+
 /// A clip that starts after so many milliseconds of a silent minute.
 pub fn placed(clip: &[f32], start: u64) -> Vec<f32> {
     let mut minute = vec![0.0; span(0..60_000).end];

@@ -24,7 +24,10 @@ fn stream() -> Stream {
 
 #[test]
 fn documented_messages_are_understood() {
-    assert_eq!(stream(), Stream { stream_sid: "MZ03".into(), call_sid: "CA02".into(), ticket: "k7Qm2x".into() });
+    assert_eq!(
+        stream(),
+        Stream { stream_sid: "MZ03".into(), call_sid: "CA02".into(), ticket: "k7Qm2x".into(), wants_record: false }
+    );
     assert_eq!(Stream::started_by(r#"{"event":"connected","protocol":"Call","version":"1.0.0"}"#).unwrap(), None);
     let media = Some(Event::Media(Media { sequence: 1, timestamp: 1120, samples: vec![0.0; 3] }));
     let cases = [

@@ -5,7 +5,7 @@ use moshi_bridge::model::{AgentFrame, SILENCE};
 
 use super::*;
 
-const SILENCED: Steering = Steering { caller_lost: false, silence_agent: true, rewind: 0 };
+const SILENCED: Steering = Steering { caller_lost: false, silence_agent: true, rewind: 0, resume: 0 };
 
 fn rewinding(rewind: usize) -> Steering {
     Steering { rewind, ..SILENCED }
@@ -59,6 +59,33 @@ fn after_a_rewind_the_model_is_as_if_it_had_been_silent() {
 }
 
 #[test]
+fn after_resuming_the_model_is_as_if_it_had_never_been_stopped() {
+    let (caller, mut runner) = (caller(), receptionist(Precision::DEFAULT, 2));
+    let resuming = |resume| Steering { resume, ..Steering::default() };
+    // The second is after the ring has wrapped.
+    for cut in [20, 300] {
+        (0..2).for_each(|slot| runner.open(slot, &greedy()).unwrap());
+        for (index, &codes) in caller[..cut + 5].iter().enumerate() {
+            if index == cut {
+                let detour = [vec![Steering::default(); 3], vec![rewinding(3)], vec![SILENCED; REWIND_STEPS - 4]];
+                for (&steering, &other) in detour.concat().iter().zip(&caller[80..]) {
+                    step_alone(&mut runner, 1, other, steering);
+                }
+            }
+            step_alone(&mut runner, 0, codes, Steering::default());
+            let expected = runner.last_logits(0).unwrap();
+            let resume = if index == cut { REWIND_STEPS } else { 0 };
+            assert_eq!(step_alone(&mut runner, 1, codes, resuming(resume)).rewound, resume);
+            let error = worst_error(&runner.last_logits(1).unwrap(), &expected);
+            assert!(error < ROUNDING, "step {index} of a cut at {cut}: {error}");
+        }
+        // The detour overwrote all that lay before the cut.
+        assert_eq!(step_alone(&mut runner, 1, SILENCE, resuming(6)).rewound, 0);
+        assert_eq!(step_alone(&mut runner, 1, SILENCE, rewinding(10)).rewound, 6);
+    }
+}
+
+#[test]
 fn speech_that_was_taken_back_does_not_reach_the_decoder() {
     let mut runner = on_cpu(Blueprint::load(&Source::Demo, Precision::DEFAULT).unwrap(), 2);
     let mut sound = |slot, script: &[Steering]| -> Vec<f32> {
@@ -78,6 +105,9 @@ fn speech_that_was_taken_back_does_not_reach_the_decoder() {
     // The second rewind covers frames that the first already took back.
     let rewound_twice = sound(1, &[talking(22), vec![rewinding(6), SILENCED, rewinding(12)]].concat());
     assert!(relative_error(&rewound_twice, &cut_at_once) < ROUNDING);
+    let resuming = Steering { resume: 6, ..Steering::default() };
+    let resumed = sound(1, &[talking(15), vec![rewinding(3), SILENCED, SILENCED, resuming]].concat());
+    assert!(relative_error(&resumed, &sound(0, &talking(13))) < 1e-2);
 }
 
 #[test]

@@ -1,0 +1,134 @@
+//! A call's turn-taking: joins what the listener hears to the floor and the endpointer, and keeps their history.
+
+use std::time::Duration;
+
+use super::counts::{Count, Counts};
+use super::floor::{Floor, Verdict};
+use super::playout::Sent;
+use super::record::Activity;
+use super::settings::{Guard, TurnSettings};
+use crate::audio::{PACKET_TIME, Packet};
+use crate::turn::endpoint::{Endpoint, Endpointer};
+use crate::turn::vad::Ipu;
+use crate::turn::{Hearing, Listener};
+
+/// The silence that ends an inter-pausal unit.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
+/// The VAD reports every 32 ms, so less silence than this may be none at all.
+const HOLD_AFTER: Duration = Duration::from_millis(40);
+/// The hold lasts this far into the speech after a pause, until the model has heard that the caller goes on.
+const HOLD_INTO_SPEECH: Duration = Duration::from_millis(400);
+/// A television's turn never ends, so the hold gives up on one this long.
+const LONGEST_HELD_TURN: Duration = Duration::from_secs(20);
+/// From the end of the caller's turn.
+const DEAD_AIR_AFTER: Duration = Duration::from_secs(2);
+
+pub struct Turns {
+    pub floor: Floor,
+    pub endpointer: Endpointer,
+    pub activity: Activity,
+    listener: Listener,
+    may_hold: bool,
+    held_until: Option<Duration>,
+    /// Of the caller's turn that has not ended.
+    turn_start: Option<Duration>,
+    dead_air_at: Option<Duration>,
+    /// The agent has not made a sound since it was last silenced or held.
+    was_silenced: bool,
+}
+
+impl Turns {
+    /// With no settings it hears nothing, and so does nothing.
+    pub fn new(settings: Option<TurnSettings>) -> Self {
+        let hearing = settings.map_or(Hearing::OFF, |settings| settings.hearing());
+        let settings = settings.unwrap_or(TurnSettings { guard: Guard::Off, ..TurnSettings::DEFAULT });
+        Self {
+            floor: Floor::new(&settings),
+            endpointer: Endpointer::new(settings.holds),
+            activity: Activity::default(),
+            listener: Listener::new(hearing),
+            may_hold: settings.holds,
+            held_until: None,
+            turn_start: None,
+            dead_air_at: None,
+            was_silenced: false,
+        }
+    }
+
+    /// Takes each of the caller's packets, and removes the echo from it.
+    pub fn hear(
+        &mut self,
+        now: Duration,
+        samples: &mut Packet,
+        is_concealed: bool,
+        counts: &mut Counts,
+    ) -> Option<Verdict> {
+        let heard = self.listener.hear(now, samples, is_concealed);
+        counts.add(Count::PacketsEcho, heard.is_echo.into());
+        self.caller_spoke(heard.closed);
+        let was_background = self.floor.hears_background();
+        let verdict = self.floor.update(now, heard.speech, heard.takeover);
+        counts.add(Count::BackgroundSpeech, u64::from(self.floor.hears_background() && !was_background));
+        self.follow_turn(now, samples, heard.speech, counts);
+
+        let Activity { ducked, silenced, held, .. } = &mut self.activity;
+        let states = [self.floor.is_ducked(), self.floor.silences_agent(), self.held_until.is_some()];
+        for (spans, _) in [ducked, silenced, held].into_iter().zip(states).filter(|(_, is_on)| *is_on) {
+            spans.add(now..now + PACKET_TIME, 2 * PACKET_TIME);
+        }
+        verdict
+    }
+
+    pub fn sent(&mut self, sent: Sent) {
+        self.listener.played(sent.plays_at, sent.samples);
+        if !sent.is_quiet {
+            self.floor.agent_sounds(sent.plays_at);
+            self.activity.agent.add(sent.plays_at..sent.plays_at + PACKET_TIME, SHORTEST_PAUSE);
+            (self.dead_air_at, self.was_silenced) = (None, false);
+        }
+    }
+
+    pub fn cleared(&mut self, now: Duration) {
+        self.listener.cleared(now);
+        self.activity.agent.cut_at(now);
+    }
+
+    /// Whether the agent is kept out of a pause in the caller's turn.
+    pub fn holds_agent(&self) -> bool {
+        self.held_until.is_some()
+    }
+
+    pub fn finish(mut self, now: Duration) -> Activity {
+        self.caller_spoke(self.listener.speech());
+        self.cleared(now);
+        self.activity
+    }
+
+    fn caller_spoke(&mut self, speech: Option<Ipu>) {
+        if let Some(speech) = speech {
+            self.activity.caller.add(speech.start..speech.end(), Duration::ZERO);
+        }
+    }
+
+    fn follow_turn(&mut self, now: Duration, samples: &Packet, speech: Option<Ipu>, counts: &mut Counts) {
+        let endpoint = self.endpointer.hear(samples, speech);
+        let is_agents_turn = self.floor.is_agents_turn(now);
+        if let Some(silence) = self.endpointer.silence() {
+            let may_hold = self.may_hold && now < *self.turn_start.get_or_insert(now) + LONGEST_HELD_TURN;
+            let until = if silence >= HOLD_AFTER { Some(now + HOLD_INTO_SPEECH) } else { self.held_until };
+            self.held_until = until.filter(|&until| may_hold && now < until && !is_agents_turn);
+            self.dead_air_at = None;
+        }
+        if let Some(endpoint) = endpoint {
+            counts.add(Count::LateEndpoints, u64::from(endpoint == Endpoint::LateAnswer && self.holds_agent()));
+            let has_answered = self.activity.agent.last_end() > self.activity.caller.last_end();
+            self.dead_air_at = (!has_answered).then_some(now + DEAD_AIR_AFTER);
+            (self.turn_start, self.held_until) = (None, None);
+        }
+        self.was_silenced |= self.floor.silences_agent() || self.holds_agent();
+        if self.dead_air_at.take_if(|at| *at <= now).is_some() {
+            counts.bump(Count::DeadAir);
+            counts.add(Count::DeadAirAfterRelease, std::mem::take(&mut self.was_silenced).into());
+        }
+    }
+}

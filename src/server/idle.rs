@@ -1,0 +1,74 @@
+//! Closes connections that send nothing. hyper would keep them for ever, and port scanners alone would use up the
+//! process's file descriptors.
+
+use std::io;
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use axum::serve::Listener;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{Instant, Sleep, sleep};
+
+pub struct IdleListener {
+    pub listener: TcpListener,
+    pub limit: Duration,
+}
+
+pub struct IdleStream {
+    stream: TcpStream,
+    limit: Duration,
+    last_read: Instant,
+    /// Moved on only when it fires, which is cheaper than on every read.
+    timer: Pin<Box<Sleep>>,
+}
+
+impl Listener for IdleListener {
+    type Io = IdleStream;
+    type Addr = SocketAddr;
+
+    async fn accept(&mut self) -> (IdleStream, SocketAddr) {
+        let (stream, address) = Listener::accept(&mut self.listener).await;
+        // Nagle's algorithm would hold a packet of audio back until the one before it was acknowledged.
+        stream.set_nodelay(true).ok();
+        let (limit, last_read) = (self.limit, Instant::now());
+        (IdleStream { stream, limit, last_read, timer: Box::pin(sleep(limit)) }, address)
+    }
+
+    fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.listener.local_addr()
+    }
+}
+
+impl AsyncRead for IdleStream {
+    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+        if let read @ Poll::Ready(_) = Pin::new(&mut self.stream).poll_read(context, buffer) {
+            self.last_read = Instant::now();
+            return read;
+        }
+        loop {
+            ready!(self.timer.as_mut().poll(context));
+            let deadline = self.last_read + self.limit;
+            if deadline <= self.timer.deadline() {
+                return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
+            }
+            self.timer.as_mut().reset(deadline);
+        }
+    }
+}
+
+impl AsyncWrite for IdleStream {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(context, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}

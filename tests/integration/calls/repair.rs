@@ -1,0 +1,76 @@
+//! What a barge-in leaves in the real model, and in what the caller hears after it.
+
+use moshi_bridge::audio::{PACKET_TIME, level};
+use moshi_bridge::backend::target::Target;
+use moshi_bridge::call::simulation::{Run, Simulation};
+use moshi_bridge::engine::model::{CallSetup, Model, Steering, Step};
+use moshi_bridge::model::compare::relative_error;
+use moshi_bridge::model::{Blueprint, Logits, Precision, Runner, Source};
+
+use super::signals::{interruption, ms, placed, span};
+use super::sim::script;
+
+fn greedy() -> CallSetup {
+    CallSetup { greedy: true, ..CallSetup::default() }
+}
+
+fn on_cpu(blueprint: Blueprint) -> Runner {
+    blueprint.open(1, |program, wanted| Target::Cpu.open(program, wanted)).unwrap()
+}
+
+fn receptionist() -> Runner {
+    on_cpu(Blueprint::load(&Source::Demo, Precision::DEFAULT).unwrap())
+}
+
+/// The caller cuts into the greeting. A stall has left half a second of it queued, so much goes unheard.
+fn interrupt(runner: &mut Runner, seconds: u64) -> Run {
+    let simulation = Simulation::new(runner, script(placed(&interruption(), 2000), seconds));
+    Simulation { setup: greedy(), model_stall: ms(1500)..ms(2000), ..simulation }.run().unwrap()
+}
+
+fn worst_error(actual: &Logits, expected: &Logits) -> f32 {
+    actual
+        .vectors()
+        .zip(expected.vectors())
+        .map(|(actual, expected)| relative_error(actual, expected))
+        .fold(0.0, f32::max)
+}
+
+#[test]
+fn after_a_barge_in_the_model_is_as_if_it_had_never_said_the_unheard_part() {
+    let mut runner = receptionist();
+    let run = interrupt(&mut runner, 4);
+    let logits = runner.last_logits(0).unwrap();
+    let rewound_at = run.steps.iter().position(|step| step.steering.rewind > 0).unwrap();
+    let cut = rewound_at - run.steps[rewound_at].steering.rewind;
+
+    // The cut is where the phone stopped playing the model's own frames.
+    let stalled = run.heard.clears[0] - PACKET_TIME * 4 * cut as u32;
+    assert!(rewound_at - cut >= 4 && (ms(500)..ms(700)).contains(&stalled), "{stalled:?}");
+
+    let mut language = on_cpu(Blueprint::load_language(&Source::Demo, Precision::DEFAULT).unwrap());
+    let mut error_if_silent_from = |first_silent: usize| {
+        language.open(0, &greedy()).unwrap();
+        for (index, step) in run.steps.iter().enumerate() {
+            let silence_agent = step.steering.silence_agent || (first_silent..rewound_at).contains(&index);
+            let steering = Steering { silence_agent, ..Steering::default() };
+            language.step(&mut [Step { steering, caller_codes: step.caller_codes, ..Step::default() }]).unwrap();
+        }
+        worst_error(&logits, &language.last_logits(0).unwrap())
+    };
+    assert!(error_if_silent_from(cut) < 1e-4);
+    assert!(error_if_silent_from(rewound_at) > 1e-3, "without the rewind the model would differ");
+}
+
+#[test]
+fn unheard_speech_is_in_no_later_audio() {
+    let run = interrupt(&mut receptionist(), 9);
+    let [cut, next] = &run.record.transcript[..] else { panic!("{:?}", run.record.transcript) };
+    assert!(cut.interrupted && !cut.unheard().is_empty(), "{cut:?}");
+    assert_eq!(next.heard(), "Thanks. What is the best number to reach you on?");
+    // This runs past the release, where the model's own sound is played again.
+    let (cleared, next_line) = (run.heard.clears[0].as_millis() as u64, next.start().as_millis() as u64);
+    assert!(run.record.activity.silenced.last_end().unwrap() + ms(300) < next.start());
+    let between = &run.heard.recording[span(cleared + 20..next_line - 100)];
+    assert!(between.chunks(160).all(|packet| level(packet) < -55.0));
+}
