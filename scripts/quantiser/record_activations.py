@@ -4,7 +4,8 @@ usage: record_activations.py OUT.safetensors    (needs torch and transformers)
 
 Matrices that share an input are stacked, as they are in Helium. Each gets its inputs on three unrelated texts from
 Python's standard library: one to fit on and one to check the fit, as long as the parts of the bundled call, and one
-that the quantiser never sees.
+that the quantiser never sees. As in the call, only the first has its first token, whose massive activations would
+otherwise make up most of the error.
 """
 
 import argparse
@@ -41,7 +42,8 @@ def main() -> None:
             parts[0].register_forward_pre_hook(lambda _, given, name=name: inputs.update({name: given[0][0]}))
     for use, (text, length) in TEXTS.items():
         model.model(tokenizer(" ".join(str(text).split()), return_tensors="pt").input_ids[:, :length])
-        recorded |= {f"{name}.{use}": values.bfloat16() for name, values in inputs.items()}
+        first = 0 if use == "fit" else 1
+        recorded |= {f"{name}.{use}": values[first:].bfloat16() for name, values in inputs.items()}
     save_file(recorded, sys.argv[1])
 
 

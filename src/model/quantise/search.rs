@@ -20,6 +20,9 @@ const CANDIDATES: usize = CLIPS.len() * CLIPS.len();
 /// This share of the median input's power is added to each, since a channel that was quiet in one short call may not be
 /// in the next.
 const DAMPING: f32 = 0.3;
+/// No token counts for more than so many median ones. In a trained model the first token can bring a matrix 10^5 times
+/// the others' power, and the scales that suit it alone can serve the rest of the call worse than none.
+const LOUDEST_TOKEN: f32 = 100.0;
 /// Rows that stand for the matrix when choosing the exponent, and when checking the result.
 const SEARCH_ROWS: usize = 64;
 const CHECK_ROWS: usize = 256;
@@ -113,13 +116,20 @@ impl Recipe {
 
 /// Each channel's mean square over the median channel's, damped. `None` if the inputs say nothing.
 fn relative_power(inputs: &[f32], columns: usize) -> Option<Vec<f32>> {
+    let token_powers: Vec<_> = inputs.chunks(columns).map(|input| dot(input, input)).collect();
+    let loudest = LOUDEST_TOKEN * median(&token_powers);
     let mut power = vec![0.0; columns];
-    for input in inputs.chunks(columns) {
-        power.iter_mut().zip(input).for_each(|(power, value)| *power += value * value);
+    for (input, token_power) in inputs.chunks(columns).zip(token_powers) {
+        let weight = (loudest / token_power).min(1.0);
+        power.iter_mut().zip(input).for_each(|(power, value)| *power += weight * value * value);
     }
-    let median = *power.clone().select_nth_unstable_by(columns / 2, f32::total_cmp).1;
+    let median = median(&power);
     power.iter_mut().for_each(|power| *power = *power / median + DAMPING);
     power.iter().all(|power| power.is_finite()).then_some(power)
+}
+
+fn median(values: &[f32]) -> f32 {
+    *values.to_vec().select_nth_unstable_by(values.len() / 2, f32::total_cmp).1
 }
 
 /// Rounds the group under every clipping, fits each result's scale and offset by weighted least squares, and keeps the

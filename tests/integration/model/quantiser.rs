@@ -60,6 +60,30 @@ fn calibration_beats_plain_rounding_on_inputs_it_never_saw() {
 }
 
 #[test]
+fn a_massive_first_token_does_not_spoil_the_calibration() {
+    let (weights, unseen) = (Dense::from_values(COLUMNS, noise(0, ROWS, |_| 0.02)), inputs(3, 5));
+    let mut fit = inputs(1, 5);
+    for group in fit[..COLUMNS].chunks_mut(GROUP) {
+        group[9..12].fill(1e5);
+    }
+    let recipe = Recipe::search(&weights, &fit, &inputs(2, 5));
+    for inputs in [&unseen[..], &fit[..COLUMNS]] {
+        let [ours, plain] = [&recipe, &Recipe::plain(COLUMNS)].map(|recipe| packed_error(recipe, &weights, inputs));
+        assert!(ours < 0.6 * plain, "{ours} against {plain}");
+    }
+}
+
+#[test]
+fn a_lone_live_channel_among_dead_ones_is_rounded_finely() {
+    // As behind a norm whose gains span five orders of magnitude.
+    let inputs = |seed| noise(seed, 100, |column| if column % GROUP == 5 { 1.0 } else { 1e-5 });
+    let weights = Dense::from_values(COLUMNS, noise(0, 1024, |_| 0.02));
+    let recipe = Recipe::search(&weights, &inputs(1), &inputs(2));
+    let [ours, plain] = [&recipe, &Recipe::plain(COLUMNS)].map(|recipe| packed_error(recipe, &weights, &inputs(3)));
+    assert!(ours < 0.05 * plain, "{ours} against {plain}");
+}
+
+#[test]
 fn plain_rounding_stays_where_calibration_does_worse_or_learns_nothing() {
     let weights = Dense::from_values(COLUMNS, noise(0, ROWS, |_| 0.02));
     assert!(Recipe::search(&weights, &inputs(1, 5), &inputs(2, 6)).is_plain());
