@@ -13,7 +13,7 @@ use super::runner::Runner;
 use super::source::Source;
 use super::tokenizer::Tokenizer;
 use super::{quantise, seeded};
-use crate::backend::{Backend, Capacity, Program};
+use crate::backend::{Backend, Capacity, Program, cpu};
 
 /// Rows to ask of a back end: the most that the kernels are tuned for.
 const ROWS: usize = 32;
@@ -53,6 +53,7 @@ impl Blueprint {
         let (weights, config, tokenizer) = if *source == Source::Seeded7b {
             // It takes a prompt, so that prefill can be timed.
             let config = Config { model_type: "personaplex".into(), ..Config::default() };
+            cpu::ensure_room_for_weights(seeded::layer_bytes(&config, precision))?;
             (seeded::language(&config, precision), config, Tokenizer::bytes_only())
         } else {
             let checkpoint = source.checkpoint()?;

@@ -25,6 +25,20 @@ const BLOCK: usize = 16;
 /// The fewest blocks worth handing to a thread.
 const BLOCKS_PER_TASK: usize = 4096;
 
+/// The memory that [`language`] takes, leaving out the embeddings and the heads' own matrices.
+pub fn layer_bytes(config: &Config, precision: Precision) -> usize {
+    let layer = |width: usize, format| {
+        let weights = width * (4 * width + 3 * hidden_width(width));
+        match format {
+            WeightFormat::Int4 => weights / 2 + weights / GROUP * 4,
+            WeightFormat::Int8 => weights,
+            WeightFormat::Bf16 | WeightFormat::F16 => 2 * weights,
+        }
+    };
+    config.num_layers * layer(config.dim, precision.weights)
+        + CODEBOOKS * config.depformer_num_layers * layer(config.depformer_dim, precision.heads())
+}
+
 pub fn language(config: &Config, precision: Precision) -> Weights<Matrix> {
     let (width, depth_width, format) = (config.dim, config.depformer_dim, precision.heads());
     let vocabulary = |stream| 1 + if stream == 0 { config.text_card } else { CODEBOOK_SIZE };
@@ -62,8 +76,12 @@ pub fn mimi_tensor(name: &str, shape: &[usize]) -> Vec<f32> {
     blocks(key(name), count, |odd| f32::from(odd) * unit).into_flattened()
 }
 
+fn hidden_width(width: usize) -> usize {
+    width * 11 / 4
+}
+
 fn layer(name: impl Hash + Copy, width: usize, format: WeightFormat) -> Layer<Matrix> {
-    let (hidden, gain) = (width * 11 / 4, Arc::<[f32]>::from(vec![1.0; width]));
+    let (hidden, gain) = (hidden_width(width), Arc::<[f32]>::from(vec![1.0; width]));
     Layer {
         attention_norm: gain.clone(),
         qkv: matrix((name, "qkv"), 3 * width, width, format),

@@ -2,10 +2,10 @@
 
 use std::marker::PhantomData;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bytemuck::Pod;
 use memmap2::{MmapMut, MmapOptions, MmapRaw};
-use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
 
 /// Zeroed pages, which the system commits on first use.
 pub fn pages(bytes: usize) -> Result<MmapMut> {
@@ -29,6 +29,26 @@ pub fn available() -> usize {
     // A container's own count of free memory leaves out the file cache, which the system gives back when asked.
     let in_container = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory.saturating_sub(limits.rss));
     usize::try_from(system.available_memory().min(in_container)).unwrap_or(usize::MAX)
+}
+
+/// Refuses weights that cannot fit, since the system would grant their pages and then kill the process. What the
+/// process holds already counts as room: that is mostly the same weights in the form that these replace.
+pub fn ensure_room_for_weights(bytes: usize) -> Result<()> {
+    let room = available().saturating_add(resident().unwrap_or(0));
+    ensure!(
+        bytes <= room,
+        "the weights need {} MB of memory and {} MB is left; free some, or choose smaller --weights",
+        bytes.div_ceil(1_000_000),
+        room / 1_000_000
+    );
+    Ok(())
+}
+
+fn resident() -> Option<usize> {
+    let (mut system, own) = (System::new(), sysinfo::get_current_pid().ok()?);
+    let wanted = ProcessRefreshKind::nothing().without_tasks().with_memory();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, wanted);
+    system.process(own)?.memory().try_into().ok()
 }
 
 /// Equal lines of `T`: one for each row of a batch, or for each slot.

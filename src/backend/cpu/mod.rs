@@ -22,6 +22,7 @@ use std::num::NonZero;
 use anyhow::{Context, Result};
 
 use self::interpreter::Interpreter;
+pub use self::memory::ensure_room_for_weights;
 use super::{Backend, Capacity, Program};
 
 /// Beyond this many threads, a step is bound by memory and by handing out work.

@@ -45,7 +45,9 @@ impl Plan {
     /// Drops each matrix once it is packed, so that memory never holds the weights twice.
     pub fn new(program: Program, wanted: Capacity) -> Result<Self> {
         let packed_bytes = |op: &Op| if let Op::Linear(op) = op { PackedLinear::layout(op).bytes() } else { 0 };
-        let mut weights = memory::streamed_pages(program.ops().map(packed_bytes).sum())?;
+        let weight_bytes = program.ops().map(packed_bytes).sum();
+        memory::ensure_room_for_weights(weight_bytes)?;
+        let mut weights = memory::streamed_pages(weight_bytes)?;
         let rings = program.rings.iter().map(|&ring| StoredRing::new(ring, wanted.rows)).collect::<Result<Vec<_>>>()?;
         let (mut stages, mut packed) = (Vec::new(), 0);
         for stage in program.stages {
