@@ -1,14 +1,17 @@
 //! Files from the Hugging Face hub, through the cache and the token that its other clients use.
 
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use hf_hub::progress::{DownloadEvent, Progress, ProgressEvent, ProgressHandler};
 use hf_hub::{HFClientSync, HFError};
 use indicatif::{ProgressBar, ProgressStyle};
 
 /// The file's place in the cache, or `None` if the repository has no such file. A cached answer needs no network.
 pub fn fetch(id: &str, file: &str) -> Result<Option<PathBuf>> {
+    // The name may come from the repository's own config.json, and the client would write wherever it points.
+    let is_inside = Path::new(file).components().all(|part| matches!(part, Component::Normal(_)));
+    ensure!(is_inside, "{id} names the file {file:?}, which is outside it; use another repository");
     let (owner, name) = hf_hub::split_id(id);
     let repository = HFClientSync::new().context("cannot start the Hugging Face client")?.model(owner, name);
     let outcome = match repository.download_file().filename(file).local_files_only(true).send() {
@@ -27,6 +30,11 @@ pub fn fetch(id: &str, file: &str) -> Result<Option<PathBuf>> {
         Err(HFError::AuthRequired { .. } | HFError::Forbidden { .. } | HFError::RepoNotFound { .. }) => Err(anyhow!(
             "{id} is gated, private or misspelt; accept its terms at https://huggingface.co/{id} and set HF_TOKEN, \
              or give --model a folder"
+        )),
+        Err(HFError::Request { source, .. }) => Err(anyhow!(
+            "cannot reach the hub for {file} of {id} ({}); check the network, or give --model a folder, such as a \
+             snapshot in the hub's cache",
+            anyhow::Error::from(source).root_cause()
         )),
         Err(error) => {
             Err(anyhow!("cannot download {file} of {id} ({error}); check the network and the disk, and try again"))
