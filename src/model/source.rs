@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::config::Config;
 use super::hub;
-use super::tensors::Tensors;
+use super::tensors::{Tensors, read_file};
 use super::tokenizer::Tokenizer;
 
 const DEMO_CONFIG: &str = include_str!("../../models/receptionist/config.json");
@@ -82,7 +82,7 @@ impl Source {
         }
         // The small file comes first, so that a repository of some other kind costs no long download.
         let path = self.require(&config.tokenizer_name)?;
-        let tokenizer = (std::fs::read(&path).map_err(Into::into).and_then(|file| Tokenizer::parse(&file)))
+        let tokenizer = Tokenizer::parse(&read_file(&path)?)
             .map_err(|error| anyhow!("{} is not a SentencePiece model ({error}); fetch it again", path.display()))?;
         ensure!(
             tokenizer.vocabulary() <= config.text_card,
@@ -106,7 +106,7 @@ impl Source {
 
     fn config(&self) -> Result<Config> {
         match self.find("config.json")? {
-            Some(path) => (std::fs::read_to_string(&path).map_err(Into::into).and_then(|text| Config::parse(&text)))
+            Some(path) => (str::from_utf8(&read_file(&path)?).map_err(Into::into).and_then(Config::parse))
                 .with_context(|| format!("cannot use {}", path.display())),
             None if *self == Self::Demo => Config::parse(DEMO_CONFIG),
             None => Ok(Config::default()),
@@ -115,7 +115,8 @@ impl Source {
 
     fn find(&self, file: &str) -> Result<Option<PathBuf>> {
         match self {
-            Self::Folder(folder) => Ok(Some(folder.join(file)).filter(|path| path.exists())),
+            // A broken link, as in a snapshot copied without its blobs, is a file that cannot be read.
+            Self::Folder(folder) => Ok(Some(folder.join(file)).filter(|path| path.exists() || path.is_symlink())),
             Self::Hub(id) => hub::fetch(id, file),
             Self::Demo | Self::Echo | Self::Seeded7b => Ok(None),
         }

@@ -13,6 +13,9 @@ use sha2::{Digest, Sha256};
 
 use super::dense::{Dense, Float};
 
+/// In bytes.
+const FINGERPRINT_SAMPLE: usize = 16 << 10;
+
 pub struct Tensors {
     /// The file, for messages.
     pub origin: String,
@@ -25,14 +28,17 @@ pub struct Tensors {
 
 impl Tensors {
     pub fn map(path: &Path) -> Result<Self> {
-        let file = map_file(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let file = read_file(path)?;
         let version = format!("{:?}", path.metadata()?.modified().ok());
         Ok(Self { version, ..Self::parse(path.display().to_string(), file)? })
     }
 
     pub fn parse(origin: String, file: Bytes) -> Result<Self> {
         let (header_bytes, metadata) = SafeTensors::read_metadata(&file).map_err(|error| {
-            anyhow!("{origin} is truncated or is not a safetensors file ({error}); delete it and fetch it again")
+            anyhow!(
+                "{origin} is truncated or is not a safetensors file ({error}); if it is a download, delete it and \
+                 fetch it again"
+            )
         })?;
         let (data, unread) = (file.slice(size_of::<u64>() + header_bytes..), metadata.offset_keys());
         Ok(Self { origin, metadata, data, version: String::new(), unread: Mutex::new(unread.into_iter().collect()) })
@@ -88,13 +94,17 @@ impl Tensors {
         self.unread.lock().expect("no holder panics").iter().cloned().collect()
     }
 
-    /// Tells this file from others without reading it all: its time of writing, and the start of every tensor.
+    /// Tells this file from others without reading it all: its time of writing, and the start, middle and end of
+    /// every tensor. An adapter may change only the keys' or the values' third of one.
     pub fn fingerprint(&self) -> Result<Sha256> {
         let mut hash = Sha256::new_with_prefix(&self.version);
         for name in self.metadata.offset_keys() {
             let TensorInfo { shape, data_offsets: (start, end), .. } = self.info(&name)?;
             hash.update(format!("{name}{shape:?}"));
-            hash.update(&self.data[*start..(*end).min(start + (64 << 10))]);
+            let sample = (end - start).min(FINGERPRINT_SAMPLE);
+            for halves in 0..=2 {
+                hash.update(&self.data[start + (end - start - sample) * halves / 2..][..sample]);
+            }
         }
         Ok(hash)
     }
@@ -117,8 +127,15 @@ impl Tensors {
     }
 }
 
-pub(super) fn map_file(path: &Path) -> std::io::Result<Bytes> {
+/// Maps the file, so that only the parts that are used take memory.
+pub(super) fn read_file(path: &Path) -> Result<Bytes> {
+    let name = path.display();
+    ensure!(!path.is_dir(), "{name} is a folder; name a file");
+    if !path.exists() && path.is_symlink() {
+        bail!("{name} is a broken link; copy the file that it points to as well");
+    }
     // SAFETY: sound unless the file is rewritten in place while it is mapped. The hub's cache and ours replace files by
     // renaming, and docs/models.md asks the same of a model folder.
-    Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(&File::open(path)?) }?))
+    let mapped = File::open(path).and_then(|file| unsafe { memmap2::Mmap::map(&file) });
+    Ok(Bytes::from_owner(mapped.with_context(|| format!("cannot read {name}"))?))
 }

@@ -2,7 +2,9 @@
 //!
 //! A file is the two norms' gains, then each matrix's values and its scales. The shapes fix every length.
 
+use std::fs::Permissions;
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -16,11 +18,11 @@ use crate::backend::cache;
 use crate::backend::weights::{GROUP, Matrix, WeightFormat};
 use crate::model::dense::Dense;
 use crate::model::source::Checkpoint;
-use crate::model::tensors::map_file;
+use crate::model::tensors::read_file;
 use crate::model::weights::Layer;
 
 /// Raise it when the quantiser's results or this layout change.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 pub struct Store {
     /// `None` once it has proved unwritable.
@@ -38,7 +40,7 @@ impl Store {
 
     /// The stored layer with the shapes of `dense`, if its file is there and whole.
     pub fn read(&self, index: usize, dense: &Layer<Dense>) -> Option<Layer<Matrix>> {
-        let mut file = map_file(&self.path(index)?).ok()?;
+        let mut file = read_file(&self.path(index)?).ok()?;
         let attention_norm = take_floats(&mut file, dense.attention_norm.len())?;
         let gate_norm = take_floats(&mut file, dense.gate_norm.len())?;
         let [qkv, attention_out, gate, down] = dense.matrices().map(|dense| self.take_matrix(&mut file, dense));
@@ -84,7 +86,8 @@ fn take_floats(file: &mut Bytes, count: usize) -> Option<Arc<[f32]>> {
 fn write_layer(path: &Path, layer: &Layer<Matrix>) -> Result<()> {
     let folder = path.parent().context("a layer's file is in a folder")?;
     std::fs::create_dir_all(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    // The umask decides, as for any file: an image's cache is often made by one user and read by another.
+    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
     file.write_all(cast_slice(&layer.attention_norm))?;
     file.write_all(cast_slice(&layer.gate_norm))?;
     for matrix in layer.matrices() {

@@ -100,7 +100,10 @@ fn a_damaged_folder_gets_one_line_with_the_cause() {
     let folder = Folder::new();
     fs::remove_file(folder.path("model.safetensors")).unwrap();
     refuses(&mut folder.check(), &["has no model.safetensors"]);
-    refuses(&mut check(folder.path("config.json"), folder.0.path()), &["is a file", "folder"]);
+    fs::remove_file(folder.path("config.json")).unwrap();
+    std::os::unix::fs::symlink("../../blobs/config", folder.path("config.json")).unwrap();
+    refuses(&mut folder.check(), &["config.json is a broken link"]);
+    refuses(&mut check(folder.path("tokenizer.model"), folder.0.path()), &["is a file", "folder"]);
     refuses(&mut check(folder.path("nowhere"), folder.0.path()), &["there is no model", "demo"]);
 }
 
@@ -163,6 +166,14 @@ fn a_gated_model_names_the_token() {
 }
 
 #[test]
+fn a_hub_that_hangs_up_names_the_way_round_it() {
+    let (home, listener) = (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let address = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || listener.incoming().for_each(drop));
+    refuses(&mut check_from_hub(address, home.path()), &["cannot reach the hub", "--model a folder"]);
+}
+
+#[test]
 fn a_model_is_downloaded_once_and_then_needs_no_hub() {
     let (folder, home) = (Folder::new(), tempfile::tempdir().unwrap());
     let files = folder.0.path().to_owned();
@@ -170,6 +181,20 @@ fn a_model_is_downloaded_once_and_then_needs_no_hub() {
         hub(move |name| fs::read(files.join(name)).map_or(("404 Not Found", Vec::new()), |file| ("200 OK", file)));
     let downloaded = succeeds(&mut check_from_hub(serving, home.path()));
     assert_eq!(succeeds(&mut check_from_hub(hub_that_answers("403 Forbidden"), home.path())), downloaded);
+}
+
+#[test]
+fn a_repository_cannot_name_a_file_outside_itself() {
+    let home = tempfile::tempdir().unwrap();
+    let notes = home.path().join("notes.txt");
+    fs::write(&notes, "the user's own").unwrap();
+    for name in [notes.to_str().unwrap(), "../../../../notes.txt"] {
+        let config = serde_json::json!({ "tokenizer_name": name }).to_string();
+        let serving = hub(move |_| ("200 OK", config.clone().into_bytes()));
+        refuses(&mut check_from_hub(serving, home.path()), &[name, "outside"]);
+        assert_eq!(fs::read_to_string(&notes).unwrap(), "the user's own");
+        fs::remove_dir_all(home.path().join("hub")).unwrap();
+    }
 }
 
 #[test]
@@ -192,10 +217,15 @@ fn quantised_layers_are_reused_mended_and_never_stale() {
     assert_eq!(succeeds(&mut folder.check()), first);
     assert!(written_at(&files[0]) == time && fs::read(&files[2]).unwrap() == whole);
 
-    // Other weights under the same name, size and time, as a container build leaves them.
-    let (model, name) = (folder.path("model.safetensors"), "transformer.layers.0.gating.linear_out.weight");
+    assert_eq!(
+        files[0].metadata().unwrap().permissions(),
+        folder.path("model.safetensors").metadata().unwrap().permissions()
+    );
+
+    // Other value rows under the same name, size and time, as a container build leaves them.
+    let (model, name) = (folder.path("model.safetensors"), "transformer.layers.0.self_attn.in_proj_weight");
     let time = written_at(&model);
-    let folder = folder.change_tensors(|tensors| named(tensors, name).3.rotate_left(2));
+    let folder = folder.change_tensors(|tensors| named(tensors, name).3[2 * 512 * 256..].rotate_left(2));
     fs::File::options().write(true).open(&model).unwrap().set_modified(time).unwrap();
     refuses(&mut folder.check(), &["does not match"]);
     assert_eq!(folder.stored().len(), 6);
@@ -215,6 +245,21 @@ fn rescale((_, _, shape, bytes): &mut Tensor, exponent: impl Fn(usize, usize) ->
         let factor = 2f32.powi(exponent(index / columns, index % columns));
         *value = bf16::from_f32(bf16::from_le_bytes(*value).to_f32() * factor).to_le_bytes();
     }
+}
+
+#[test]
+fn a_precision_that_costs_too_much_is_told_from_a_wrong_trace() {
+    // The same function, but one column of the text head takes the whole range of each row's 8 bits.
+    let exponent = |column: usize| if column == 0 { 12 } else { 0 };
+    let folder = Folder::new().change_tensors(|tensors| {
+        rescale(named(tensors, "out_norm.alpha"), |_, column| -exponent(column));
+        let reads_norm = |name: &str| name.starts_with("text_linear") || name.starts_with("depformer_in");
+        for tensor in tensors.iter_mut().filter(|tensor| reads_norm(&tensor.0)) {
+            rescale(tensor, |_, column| exponent(column));
+        }
+    });
+    let mut command = check(folder.0.path(), &folder.path("cache"));
+    refuses(command.arg("--trace").arg(trace_path("receptionist")), &["arithmetic is right", "wider --weights"]);
 }
 
 #[test]
