@@ -12,7 +12,8 @@ const DEFAULT_MODEL: &str = "kyutai/moshiko-pytorch-bf16";
 
 #[derive(clap::Args, Clone, Default)]
 pub struct ModelOptions {
-    /// A Hugging Face id, a folder, `demo`, `echo` or `seeded-7b` [default: kyutai/moshiko-pytorch-bf16]
+    /// A Hugging Face id, a folder, `demo`, `echo` or `seeded-7b` [default: kyutai/moshiko-pytorch-bf16, but demo for
+    /// the demo command and seeded-7b for bench]
     #[arg(long, env = "MOSHI_BRIDGE_MODEL")]
     pub model: Option<String>,
 

@@ -12,19 +12,27 @@ use crate::model::{AgentFrame, Blueprint, Precision, Runner, Source};
 
 pub fn run(options: &ModelOptions, path: &Path) -> Result<()> {
     let (trace, source, target) = (Trace::open(path)?, options.source()?, options.targets()?[0]);
-    let mut passed = true;
+    let mismatch =
+        format!("the model does not match {}; check that the trace was made from this model", path.display());
     if trace.is_mimi() {
         let source = if options.model.is_some() { source } else { Source::Echo };
-        passed = check_mimi(&trace, &mut open(Blueprint::load_mimi(&source)?, target)?)?;
-    } else {
-        // The tolerance at 4 bits is too wide to show a small fault in the arithmetic.
-        let strict = (options.weights.is_none() && options.kv.is_none()).then_some(Precision::BF16);
-        for precision in strict.into_iter().chain([options.precision()]) {
-            let mut runner = open(Blueprint::load_language(&source, precision)?, target)?;
-            passed &= check_language(&trace, &mut runner, precision)?;
-        }
+        ensure!(check_mimi(&trace, &mut open(Blueprint::load_mimi(&source)?, target)?)?, mismatch);
+        return Ok(());
     }
-    ensure!(passed, "the model does not match {}; check that the trace was made from this model", path.display());
+    let passes_at = |precision| {
+        check_language(&trace, &mut open(Blueprint::load_language(&source, precision)?, target)?, precision)
+    };
+    let chosen = options.precision();
+    if options.weights.is_some() || options.kv.is_some() {
+        ensure!(passes_at(chosen)?, mismatch);
+        return Ok(());
+    }
+    // The tolerance at 4 bits is too wide to show a small fault in the arithmetic.
+    ensure!(passes_at(Precision::BF16)?, mismatch);
+    ensure!(
+        passes_at(chosen)?,
+        "the arithmetic is right, but this model loses too much at {chosen}; choose wider --weights"
+    );
     Ok(())
 }
 
