@@ -43,7 +43,7 @@ pub fn fetch(id: &str, file: &str) -> Result<Option<PathBuf>> {
 }
 
 /// A bar on standard error, drawn only on a terminal. `counts` is an indicatif template.
-pub fn progress_bar(label: String, counts: &str, length: usize) -> ProgressBar {
+pub(super) fn progress_bar(label: String, counts: &str, length: usize) -> ProgressBar {
     let style = ProgressStyle::with_template(&format!("{{msg}} {{wide_bar}} {counts} {{eta}}"));
     ProgressBar::new(length as u64).with_style(style.expect("the template is ours")).with_message(label)
 }

@@ -8,7 +8,7 @@ mod cells;
 pub mod compare;
 mod config;
 pub mod dense;
-mod hub;
+pub mod hub;
 mod language;
 mod mimi;
 mod precision;
