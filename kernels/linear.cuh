@@ -89,6 +89,7 @@ template <class Shape>
 struct Linear {
   typedef typename Shape::Format Format;
   typedef WeightStream<Shape> Weights;
+  typedef typename InputReader<Shape>::Fragments Fragments;
   static constexpr u32 TILES = Shape::TILES, TOKEN_TILES = Shape::TOKEN_TILES, THREADS = Shape::WARPS * WARP;
   static constexpr u32 QUARTETS = TILES * TOKEN_TILES * WARP;
   static constexpr bool NORMED = Shape::BEFORE == RMS_NORM || Shape::BEFORE == STANDARDISE;
@@ -155,7 +156,7 @@ struct Linear {
       for (u32 stage = 0; stage < Shape::STAGES; ++stage) {
         u32 turn = (Turns<Shape>::COUNT <= Shape::STAGES ? 0 : first) + stage;
         if (Turns<Shape>::CHUNKS % (Shape::WARPS * Shape::STAGES) != 0 && !Turns<Shape>::has(turn)) break;
-        uint2 fragments[TOKEN_TILES][CHUNK_STEPS];
+        Fragments fragments;
         inputs.take(turn, stage % Shape::AHEAD, fragments);
         accumulate(weights.wait(stage), fragments, products);
         weights.refill(turn, stage);
@@ -165,7 +166,7 @@ struct Linear {
     publish(products, inputs);
   }
 
-  static DEVICE void accumulate(const u8* chunks, const uint2 (&inputs)[TOKEN_TILES][CHUNK_STEPS], Products& products) {
+  static DEVICE void accumulate(const u8* chunks, const Fragments& inputs, Products& products) {
 #pragma unroll
     for (u32 tile = 0; tile < TILES; ++tile) {
       uint4 steps[CHUNK_STEPS];
@@ -173,8 +174,10 @@ struct Linear {
 #pragma unroll
       for (u32 step = 0; step < CHUNK_STEPS; ++step) {
 #pragma unroll
-        for (u32 t = 0; t < TOKEN_TILES; ++t)
-          Format::mma(products[step % CHAINS][tile][t], steps[step], inputs[t][step]);
+        for (u32 t = 0; t < TOKEN_TILES; ++t) {
+#pragma unroll
+          for (uint2 piece : inputs[t][step]) Format::mma(products[step % CHAINS][tile][t], steps[step], piece);
+        }
       }
     }
   }

@@ -79,6 +79,9 @@ struct InputReader {
   static constexpr u32 TOKEN_TILES = Shape::TOKEN_TILES, AHEAD = Shape::AHEAD, RUN_LOADS = Shape::NARROW_INPUT ? 1 : 2;
   static constexpr u32 TURN_COLUMNS = Shape::WARPS * CHUNK_COLUMNS;
 
+  typedef typename Shape::Format Format;
+  typedef uint2 Fragments[TOKEN_TILES][CHUNK_STEPS][Format::PIECES];
+
   Signal<Shape> signals[TOKEN_TILES];
   int starts[TOKEN_TILES];
   const float* gain;
@@ -113,11 +116,11 @@ struct InputReader {
   }
 
   // Gives a turn's fragments, and asks for a later turn in their place.
-  DEVICE void take(u32 turn, u32 set, uint2 (&fragments)[TOKEN_TILES][CHUNK_STEPS]) {
+  DEVICE void take(u32 turn, u32 set, Fragments& fragments) {
 #pragma unroll
     for (u32 t = 0; t < TOKEN_TILES; ++t) {
 #pragma unroll
-      for (u32 step = 0; step < CHUNK_STEPS; ++step) fragments[t][step] = fragment(set, t, step);
+      for (u32 step = 0; step < CHUNK_STEPS; ++step) convert(set, t, step, fragments[t][step]);
     }
     if (turn + AHEAD >= Turns<Shape>::COUNT) return;
     request_gain(turn + AHEAD, set);
@@ -145,12 +148,23 @@ struct InputReader {
     }
   }
 
-  DEVICE uint2 fragment(u32 set, u32 t, u32 step) {
+  DEVICE void convert(u32 set, u32 t, u32 step, uint2 (&pieces)[Format::PIECES]) {
     uint4 bits = runs[set][t][step / 2][step % RUN_LOADS];
-    if (Shape::NARROW_INPUT) return step % 2 ? make_uint2(bits.z, bits.w) : make_uint2(bits.x, bits.y);
-    float4 by = Shape::BEFORE == RMS_NORM ? gains[set][step / 2][step % 2] : make_float4(1.0f, 1.0f, 1.0f, 1.0f);
-    return make_uint2(Shape::Format::pack(prepare(t, bits.x) * by.x, prepare(t, bits.y) * by.y),
-                      Shape::Format::pack(prepare(t, bits.z) * by.z, prepare(t, bits.w) * by.w));
+    if constexpr (Shape::NARROW_INPUT) {
+      pieces[0] = step % 2 ? make_uint2(bits.z, bits.w) : make_uint2(bits.x, bits.y);
+    } else {
+      float4 x = make_float4(prepare(t, bits.x), prepare(t, bits.y), prepare(t, bits.z), prepare(t, bits.w));
+      if constexpr (Shape::BEFORE == RMS_NORM) {
+        float4 by = gains[set][step / 2][step % 2];
+        x = make_float4(x.x * by.x, x.y * by.y, x.z * by.z, x.w * by.w);
+      }
+#pragma unroll
+      for (uint2& piece : pieces) {
+        piece = make_uint2(Format::pack(x.x, x.y), Format::pack(x.z, x.w));
+        add(x, make_float4(-Format::low(piece.x), -Format::low(piece.x >> 16), -Format::low(piece.y),
+                           -Format::low(piece.y >> 16)));
+      }
+    }
   }
 
   // A norm's divisor is known only at the end, so it is applied to the product.

@@ -14,13 +14,17 @@ constexpr int WARP_LOAD_BYTES = 16 * WARP;
 
 DEVICE uint4 lane_load(const u8* chunk, int load) { return ((const uint4*)(chunk + load * WARP_LOAD_BYTES))[lane()]; }
 
+// An input is rounded to PIECES numbers that add up to it, and each takes an mma.
 struct Bf16Operands {
+  static constexpr u32 PIECES = 1;
   static DEVICE u32 pack(float low, float high) { return pack_bf16(low, high); }
   static DEVICE float low(u32 pair) { return low_bf16(pair); }
   static DEVICE void mma(float (&d)[4], uint4 a, uint2 b) { mma_bf16(d, a, b); }
 };
 
 struct F16Operands {
+  // With one, Mimi's encoder picks another code three times as often.
+  static constexpr u32 PIECES = 2;
   static DEVICE u32 pack(float low, float high) { return pack_f16(low, high); }
   static DEVICE float low(u32 pair) { return f16_to_float((u16)pair); }
   static DEVICE void mma(float (&d)[4], uint4 a, uint2 b) { mma_f16(d, a, b); }

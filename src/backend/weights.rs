@@ -27,7 +27,8 @@ impl Matrix {
     }
 }
 
-/// A back end may round activations to bf16 before a product, or to f16 if the weights are f16.
+/// A back end may round activations to bf16 before a product, unless the weights are f16: then they stay near f32
+/// precision, and must be within f16's range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum WeightFormat {
     /// Two to a byte, the even column in the low half. `q` stands for `(q - 8) * scale + offset`.

@@ -144,9 +144,10 @@ impl Split {
             let warps = tiles.div_ceil(2);
             return Self { blocks: 1, warps, warp_tiles: tiles.div_ceil(warps) };
         }
-        // Otherwise, just enough blocks to fill the card once.
+        // Otherwise, enough blocks to fill the card three times. A warp's scores wait in shared memory, so a longer
+        // share would leave room for fewer warps.
         let (warps, all_tiles) = (4, tiles * rows * ring.tokens * ring.heads);
-        let warp_tiles = all_tiles.div_ceil(device.multiprocessors * RESIDENT_WARPS).clamp(2, 24);
+        let warp_tiles = (all_tiles / (3 * device.multiprocessors * RESIDENT_WARPS)).clamp(2, 12);
         let blocks = tiles.div_ceil(warps * warp_tiles);
         Self { blocks, warps, warp_tiles: tiles.div_ceil(blocks).div_ceil(warps) }
     }

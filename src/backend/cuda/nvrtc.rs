@@ -107,14 +107,8 @@ fn read_cached(path: &Path) -> Option<Vec<u8>> {
     (Sha256::digest(cubin)[..] == digest[..]).then(|| cubin.to_vec())
 }
 
-fn write_cached(path: &Path, cubin: &[u8]) -> Result<()> {
-    let folder = path.parent().context("it has no folder")?;
-    fs::create_dir_all(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(cubin)?;
-    file.write_all(&Sha256::digest(cubin))?;
-    file.persist(path)?;
-    Ok(())
+fn write_cached(path: &Path, cubin: &[u8]) -> std::io::Result<()> {
+    cache::write_whole(path, |file| file.write_all(&[cubin, &Sha256::digest(cubin)[..]].concat()))
 }
 
 impl Report {

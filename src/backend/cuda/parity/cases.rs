@@ -41,8 +41,8 @@ pub const ALL: &[(&str, Build)] = &[
 /// Both operands are rounded to 8 bits, which leaves 0.25% on a typical value. SwiGLU multiplies that by as much
 /// as 6, and the worst of 10^5 values lies 4 deviations out.
 const BF16_TOLERANCE: f32 = 6e-2;
-/// The same with 11 bits.
-const F16_TOLERANCE: f32 = BF16_TOLERANCE / 8.0;
+/// The weights are the same on both sides and inputs keep 22 bits, so only the sums' rounding is left.
+const F16_TOLERANCE: f32 = 4e-4;
 
 struct Builder {
     program: Program,
