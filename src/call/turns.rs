@@ -14,6 +14,8 @@ use crate::turn::{Hearing, Listener};
 
 /// The silence that ends an inter-pausal unit.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
+/// Packets come at most this far apart, when intake has waited at a gap.
+const LONGEST_WAIT: Duration = Duration::from_millis(100);
 /// The VAD reports every 32 ms, so less silence than this may be none at all.
 const HOLD_AFTER: Duration = Duration::from_millis(40);
 /// The hold lasts this far into the speech after a pause, until the model has heard that the caller goes on.
@@ -74,7 +76,7 @@ impl Turns {
         let Activity { ducked, silenced, held, .. } = &mut self.activity;
         let states = [self.floor.is_ducked(), self.floor.silences_agent(), self.held_until.is_some()];
         for (spans, _) in [ducked, silenced, held].into_iter().zip(states).filter(|(_, is_on)| *is_on) {
-            spans.add(now..now + PACKET_TIME, 2 * PACKET_TIME);
+            spans.add(now..now + PACKET_TIME, LONGEST_WAIT);
         }
         verdict
     }

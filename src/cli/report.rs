@@ -23,9 +23,10 @@ const BAR: u32 = 7;
 const CALLER_TOP: u32 = 16;
 const AGENT_TOP: u32 = CALLER_TOP + LANE + BAR + 4;
 const WORDS_TOP: u32 = AGENT_TOP + LANE + BAR;
-/// Words take these in turn, so that they do not run into each other.
+/// A word takes the highest of these that has room.
 const WORD_ROWS: u32 = 3;
 const ROW: u32 = 13;
+const LETTER: f32 = 6.5;
 
 /// Each class in the style sheet, with its meaning.
 const LEGEND: [(&str, &str); 8] = [
@@ -59,7 +60,12 @@ impl fmt::Display for Page<'_> {
             "<meta name=viewport content='width=device-width'><style>{}</style>",
             include_str!("report.css")
         )?;
-        writeln!(out, "<h1>Call report</h1><p>{:.1} s, ended as {}.", length.as_secs_f32(), end.label())?;
+        writeln!(
+            out,
+            "<h1>Call report</h1><p>{:.1} s, ended as {}.",
+            length.as_secs_f32(),
+            end.label().replace('_', " ")
+        )?;
         writeln!(out, "Barge-ins: {}. Backchannels: {}.", counts[Count::BargeIns], counts[Count::Backchannels])?;
         writeln!(out, "The agent is drawn as the caller heard it.<p class=legend>")?;
         for (class, meaning) in LEGEND {
@@ -97,9 +103,13 @@ impl Page<'_> {
         for x in self.heard.clears.iter().filter(|&at| strip.0.contains(at)).map(|at| strip.x(*at)) {
             writeln!(out, "<line class='clear' x1='{x}' x2='{x}' y1='{CALLER_TOP}' y2='{WORDS_TOP}'/>")?;
         }
-        let words = self.record.transcript.iter().flat_map(|line| line.words.iter().zip((1..=WORD_ROWS).cycle()));
-        for (word, row) in words.filter(|(word, _)| strip.0.contains(&word.at)) {
-            let (class, x, y) = (if word.heard { "heard" } else { "unheard" }, strip.x(word.at), WORDS_TOP + row * ROW);
+        let mut row_ends = [0.0; WORD_ROWS as usize];
+        for word in self.record.transcript.iter().flat_map(|line| &line.words).filter(|word| strip.0.contains(&word.at))
+        {
+            let (class, x) = (if word.heard { "heard" } else { "unheard" }, strip.x(word.at));
+            let row = row_ends.iter().position(|&end| end <= x).unwrap_or(row_ends.len() - 1);
+            row_ends[row] = x + LETTER * (word.text.chars().count() as f32 + 0.5);
+            let y = WORDS_TOP + (row as u32 + 1) * ROW;
             writeln!(out, "<text class='{class}' x='{x}' y='{y}'>{}</text>", escape(&word.text))?;
         }
         writeln!(out, "</svg>")
@@ -114,7 +124,11 @@ impl Page<'_> {
         }
         writeln!(out, "</table><h2>Rhythm</h2><table><tr><th><th>count<th>mean<th>median<th>p95")?;
         for (name, count, times) in Rhythm::of(&self.record.activity).summaries() {
-            write!(out, "<tr><td>{}<td class=number>{count}", name.replace('_', " "))?;
+            write!(
+                out,
+                "<tr><td>{}<td class=number>{count}",
+                name.replacen('_', " ", 1).replace('_', "-").replace("ipu", "IPU")
+            )?;
             times.iter().try_for_each(|time| writeln!(out, "<td class=number>{} ms", time.as_millis()))?;
         }
         writeln!(out, "</table><h2>Counts</h2><table>")?;

@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::audio::{LINE_RATE, PACKET_SAMPLES, PACKET_TIME, level, line_time, wav};
+use crate::audio::{LINE_RATE, line_time, wav};
+use crate::turn::endpoint::sound_length;
 
 const LONGEST_CLIP: Duration = Duration::from_secs(60);
-/// A clip's sound has ended once it stays this far below its loudest packet, in dB.
-const FADED: f32 = 30.0;
 
 #[derive(Default)]
 pub struct Clips {
@@ -60,8 +59,6 @@ impl Clip {
 
     /// When its sound ends.
     pub fn end(&self) -> Duration {
-        let levels = self.samples.chunks(PACKET_SAMPLES).map(level);
-        let loudest = levels.clone().fold(f32::MIN, f32::max);
-        PACKET_TIME * levels.into_iter().rposition(|level| level > loudest - FADED).map_or(0, |last| last as u32 + 1)
+        line_time(sound_length(&self.samples) as u64)
     }
 }

@@ -70,6 +70,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let folders = arguments.folders.iter().map(|folder| Clips::read(folder)).collect::<Result<Vec<_>>>()?;
     let wants = |part| arguments.only.is_empty() || arguments.only.contains(&part);
     let mut rig = Rig::new(arguments)?;
+    if arguments.recite || wants(Part::Floor) || wants(Part::Disturbances) {
+        rig.record_voice()?;
+    }
     println!("Model: {}\n", rig.model.describe());
     println!("| Measure | Target | Guarded | Plain VAD | Unguarded |\n|---|---|---|---|---|");
     for clips in &folders {
@@ -100,15 +103,17 @@ impl Rig {
         // Only the pauses are measured with the hold.
         let guarded = TurnSettings { holds: false, ..arguments.turns.settings() };
         let columns = [guarded, TurnSettings::PLAIN_VAD, TurnSettings::UNGUARDED];
-        let mut rig = Self { model, voice: Vec::new(), columns, smart_turn };
+        Ok(Self { model, voice: Vec::new(), columns, smart_turn })
+    }
 
-        let Run { heard, record, .. } = rig.call(script(caller_speech()?.to_vec()), TurnSettings::UNGUARDED)?;
+    fn record_voice(&mut self) -> Result<()> {
+        let Run { heard, record, .. } = self.call(script(caller_speech()?.to_vec()), TurnSettings::UNGUARDED)?;
         let with_pause = |run: &std::ops::Range<Duration>| samples(run.start)..samples(run.end + ms(250));
         let runs = record.activity.agent.iter().filter_map(|run| heard.recording.get(with_pause(run)));
         let voice: Vec<f32> = runs.flatten().copied().collect();
         ensure!(voice.len() > LINE_RATE, "this model said next to nothing in a trial call; choose another --model");
-        rig.voice = resample_clip(voice, LINE_RATE, SAMPLE_RATE)?;
-        Ok(rig)
+        self.voice = resample_clip(voice, LINE_RATE, SAMPLE_RATE)?;
+        Ok(())
     }
 
     fn call(&mut self, script: Script, turns: TurnSettings) -> Result<Run> {

@@ -61,7 +61,7 @@ pub fn measure(rig: &mut Rig, clips: &Clips, recite: bool) -> Result<()> {
             let mut track = vec![0.0; samples(speech.end + TAIL)];
             mix(&mut track, onset - ONSET, &clip.samples);
             let run = call(track, turns)?;
-            tracing::debug!(clip.name, ?turns.guard, ?speech, clears = ?run.heard.clears);
+            tracing::debug!(clip.name, ?turns.guard, ?speech, clears = ?run.heard.clears, lines = ?run.record.transcript);
             Ok((run, speech))
         };
         let played = clips.takeovers.iter().enumerate().map(&mut play).collect::<Result<Vec<_>>>()?;

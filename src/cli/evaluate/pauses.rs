@@ -13,8 +13,8 @@ const PAUSE: Duration = ms(700);
 /// A start that is heard this soon after the pause was made before the model could hear the caller go on.
 const COMMITTED: Duration = ms(200);
 /// From the end of the agent's greeting to the caller's turn.
-const CALLERS_GAP: Duration = ms(500);
-const LONGEST_GAP: Duration = ms(2500);
+const CALLERS_GAP: Duration = ms(200);
+const LONGEST_GAP: Duration = ms(2200);
 
 pub fn measure(rig: &mut Rig, clips: &Clips) -> Result<()> {
     if clips.turns.is_empty() {

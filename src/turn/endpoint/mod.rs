@@ -11,10 +11,10 @@ use std::time::Duration;
 
 pub use features::log_mel;
 pub use pool::Pool;
-pub use smart_turn::SmartTurn;
+pub use smart_turn::{SmartTurn, sound_length};
 
 use super::vad::Ipu;
-use crate::audio::{LINE_RATE, PACKET_TIME, Packet};
+use crate::audio::{LINE_RATE, PACKET_TIME, Packet, line_samples};
 
 /// Smart Turn hears the last 8 s.
 const CONTEXT: usize = 8 * LINE_RATE;
@@ -93,11 +93,12 @@ impl Endpointer {
         self.silence
     }
 
-    /// The audio of a turn whose completeness is wanted, once for each pause.
+    /// The audio of a turn up to the end of its speech, when its completeness is wanted: once for each pause.
     pub fn poll_question(&mut self) -> Option<Vec<f32>> {
         let audio = self.audio.as_ref().filter(|_| self.question == Question::Due)?;
         self.question = Question::Asked;
-        Some(audio.iter().copied().collect())
+        let spoken = audio.len().saturating_sub(line_samples(self.silence?) as usize);
+        Some(audio.range(..spoken).copied().collect())
     }
 
     /// Whether the last question still matters.

@@ -7,12 +7,16 @@ use anyhow::{Context, Result, anyhow, ensure};
 use tract_onnx::prelude::*;
 
 use super::features::{COLUMNS, MELS, RATE, log_mel};
-use crate::audio::LINE_RATE;
 use crate::audio::resample::resample_clip;
+use crate::audio::{LINE_RATE, PACKET_SAMPLES, level};
 
 const REPOSITORY: &str = "pipecat-ai/smart-turn-v3";
 const FILE: &str = "smart-turn-v3.2-cpu.onnx";
 const SHAPE: [usize; 3] = [1, MELS, COLUMNS];
+/// A sound has ended once it stays this far below its loudest packet, in dB.
+const FADED: f32 = 30.0;
+/// 80 ms.
+const TAIL: [f32; 4 * PACKET_SAMPLES] = [0.0; _];
 
 #[derive(Clone)]
 pub struct SmartTurn(Arc<TypedSimplePlan>);
@@ -32,12 +36,21 @@ impl SmartTurn {
 
     /// For a turn's audio at the line's rate. It takes far longer than a frame, so keep it off the audio path.
     pub fn completeness(&self, audio: &[f32]) -> Result<f32> {
-        let features = log_mel(&resample_clip(audio.to_vec(), LINE_RATE, RATE)?);
+        // Trailing silence makes any turn seem complete, and the endpointer weighs silence itself.
+        let trimmed = [&audio[..sound_length(audio)], &TAIL].concat();
+        let features = log_mel(&resample_clip(trimmed, LINE_RATE, RATE)?);
         // The output is named `logits`, but it is a probability.
         let probability = self.0.run(tvec![Tensor::from_shape(&SHAPE, &features)?.into()])?[0].cast_to_scalar()?;
         ensure!((0.0..=1.0).contains(&probability), "its output is not a probability");
         Ok(probability)
     }
+}
+
+/// How many samples there are up to the end of the sound.
+pub fn sound_length(audio: &[f32]) -> usize {
+    let mut levels = audio.chunks(PACKET_SAMPLES).map(level);
+    let loudest = levels.clone().fold(f32::MIN, f32::max);
+    levels.rposition(|level| level > loudest - FADED).map_or(0, |last| audio.len().min((last + 1) * PACKET_SAMPLES))
 }
 
 fn download() -> Result<PathBuf> {
