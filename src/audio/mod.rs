@@ -1,6 +1,7 @@
 //! Telephone audio: codecs, resampling, concealment and files. Samples are `f32` in -1..1.
 
 pub mod conceal;
+pub mod fft;
 pub mod g711;
 pub mod resample;
 pub mod wav;
@@ -27,8 +28,22 @@ pub const fn line_samples(time: Duration) -> u64 {
 
 /// The RMS level in dBFS; -100 for digital silence.
 pub fn level(samples: &[f32]) -> f32 {
-    let power = samples.iter().map(|sample| sample * sample).sum::<f32>() / samples.len().max(1) as f32;
-    10.0 * power.max(1e-10).log10()
+    10.0 * power(samples).max(1e-10).log10()
+}
+
+/// The mean square.
+pub fn power(samples: &[f32]) -> f32 {
+    dot(samples, samples) / samples.len().max(1) as f32
+}
+
+/// Of two runs of one length. Eight separate sums let the compiler use vector instructions.
+pub fn dot(left: &[f32], right: &[f32]) -> f32 {
+    let ((left, left_rest), (right, right_rest)) = (left.as_chunks::<8>(), right.as_chunks::<8>());
+    let mut sums = [0.0; 8];
+    for (left, right) in left.iter().zip(right) {
+        sums = std::array::from_fn(|lane| sums[lane] + left[lane] * right[lane]);
+    }
+    sums.iter().sum::<f32>() + left_rest.iter().zip(right_rest).map(|(left, right)| left * right).sum::<f32>()
 }
 
 /// Whether the samples are too faint to be speech, so that they may be dropped or stretched unnoticed.

@@ -61,6 +61,12 @@ impl Vad {
         self.run.filter(|run| run.length >= SHORTEST_SPEECH)
     }
 
+    /// Drops the run in progress, which was not the caller's.
+    pub fn forget(&mut self) {
+        self.unheard.fill(0.0);
+        (self.silero, self.voiced, self.run, self.pause) = Default::default();
+    }
+
     /// Whether the latest sound was speech, however short.
     pub fn is_voiced(&self) -> bool {
         self.voiced

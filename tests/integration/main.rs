@@ -3,5 +3,6 @@
 mod calls;
 mod cpu;
 mod emulator;
+mod hearing;
 mod kernels;
 mod model;
