@@ -32,6 +32,8 @@ pub struct Simulation<M> {
     pub step_time: Duration,
     /// A step that starts in this time ends with it.
     pub model_stall: Range<Duration>,
+    /// How late the bridge wakes, every time.
+    pub timer_lag: Duration,
     /// For the hold.
     pub judge: Option<Judge>,
     pub judge_time: Duration,
@@ -68,6 +70,7 @@ impl<M: DerefMut<Target: Model>> Simulation<M> {
             uses_wire: true,
             step_time: Duration::from_millis(15),
             model_stall: Range::default(),
+            timer_lag: Duration::ZERO,
             judge: None,
             judge_time: Duration::from_millis(260),
             drift: 0.0,
@@ -118,7 +121,7 @@ impl<M: DerefMut<Target: Model>> Simulation<M> {
                 line.downlink.send(now, line.wire.outbound(command)?);
             }
             let waits = [reply_at, answer.map(|(at, _)| at), Some(line.deadline(now))];
-            now = now.max(waits.into_iter().flatten().fold(call.deadline(), Duration::min));
+            now = now.max(waits.into_iter().flatten().fold(call.deadline(), Duration::min)) + self.timer_lag;
         }
     }
 }

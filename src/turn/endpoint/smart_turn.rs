@@ -9,6 +9,7 @@ use tract_onnx::prelude::*;
 use super::features::{COLUMNS, MELS, RATE, log_mel};
 use crate::audio::resample::resample_clip;
 use crate::audio::{LINE_RATE, PACKET_SAMPLES, level};
+use crate::model::hub;
 
 const REPOSITORY: &str = "pipecat-ai/smart-turn-v3";
 const FILE: &str = "smart-turn-v3.2-cpu.onnx";
@@ -54,8 +55,8 @@ pub fn sound_length(audio: &[f32]) -> usize {
 }
 
 fn download() -> Result<PathBuf> {
-    let (owner, name) = hf_hub::split_id(REPOSITORY);
-    let fetched = hf_hub::HFClientSync::new()?.model(owner, name).download_file().filename(FILE).send().ok();
+    // The hub's own errors are worded for --model.
+    let fetched = hub::fetch(REPOSITORY, FILE).ok().flatten();
     fetched.with_context(|| format!("cannot download {FILE} of {REPOSITORY}; give --smart-turn a copy of that file"))
 }
 

@@ -31,6 +31,13 @@ fn a_clean_line_returns_a_clean_tone_with_a_shallow_queue() {
 }
 
 #[test]
+fn late_timers_do_not_add_up() {
+    let run = Sim { timer_lag: ms(3), ..Sim::echo(tone(1000.0, 1000), 120) }.call();
+    assert!(run.heard.played.abs_diff(ms(120_000)) <= ms(160), "{:?}", run.heard.played);
+    assert_eq!(run.heard.underruns, 0);
+}
+
+#[test]
 fn mouth_to_ear_is_under_200_ms() {
     assert!(clean_delay() <= ms(150), "{:?}", clean_delay());
 }
@@ -111,7 +118,7 @@ fn suppressed_silence_is_not_loss_and_keeps_its_length() {
     assert_eq!((counts[Count::SenderPauses], counts[Count::PacketsLost], counts[Count::FramesLost]), (1, 0, 0));
     assert!(run.steps.len() >= 124, "the model keeps stepping");
     assert!(level(&run.heard.recording[span(500..8000)]) < -90.0);
-    assert_delay_is_back(&run, 8);
+    assert!(run.delay_at(8).abs_diff(run.delay_at(0)) <= ms(20), "{:?} {:?}", run.delay_at(8), run.delay_at(0));
 }
 
 #[test]

@@ -77,7 +77,7 @@ async fn a_node_is_alive_but_not_ready_while_it_loads() {
 
 #[tokio::test]
 async fn callers_who_vanish_leave_nothing_behind() {
-    let rig = Rig::echo(100).await;
+    let rig = Rig::new(FakeModel::new(super::turns::LONG_REPLIES, 100), Settings::loopback(secrets())).await;
     let mut records = rig.server.records();
     let call_sids: Vec<_> = (0..100).map(|call| format!("CA{call}")).collect();
     drop(join_all(call_sids.iter().map(|call_sid| rig.answered(call_sid))).await);
