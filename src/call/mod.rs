@@ -26,7 +26,7 @@ use floor::Verdict;
 use intake::{Intake, Released};
 use playout::Playout;
 pub use record::{Activity, BargeIn, CallEnd, Record, Spans};
-use repair::Repair;
+use repair::{Mend, Repair};
 pub use settings::{Guard, TurnSettings};
 use transcript::Transcript;
 pub use transcript::{Line, Word};
@@ -58,7 +58,7 @@ struct InFlight {
     complete_at: Duration,
     /// The caller has taken the floor, so the reply must not be played.
     muted: bool,
-    steering: Steering,
+    mend: Option<Mend>,
 }
 
 pub struct Call {
@@ -124,10 +124,10 @@ impl Call {
 
     /// Takes the model's answer to the last frame, and returns the time at which that frame was complete.
     pub fn handle_reply(&mut self, now: Duration, step: &Step) -> Duration {
-        let InFlight { complete_at, muted, steering } = self.in_flight.take().expect("a reply follows a frame");
+        let InFlight { complete_at, muted, mend } = self.in_flight.take().expect("a reply follows a frame");
         self.counts.bump(Count::Frames);
         self.counts.add(Count::FramesMissed, u64::from(now > complete_at + FRAME_TIME));
-        self.note_repair(steering, step.rewound);
+        self.note_repair(mend, step.rewound, muted);
         let mut samples = [0.0; LINE_FRAME];
         self.downsampler.process(if muted { &[0.0; FRAME_SAMPLES] } else { &step.audio }, &mut samples);
         if muted {
@@ -139,10 +139,6 @@ impl Call {
         if !step.text.is_empty() {
             self.transcript.add(step.text.clone(), position, plays_at, muted);
             self.turns.floor.agent_writes(plays_at);
-        }
-        if muted && steering.resume > 0 {
-            // The caller took the floor again while the model was going back to the cut.
-            self.transcript.interrupt();
         }
         complete_at
     }
@@ -169,11 +165,16 @@ impl Call {
         let frame = self.backlog.pop_front_if(|_| self.in_flight.is_none())?;
         self.upsampler.process(&frame.samples, &mut step.audio);
         let number = self.playout.position() / PACKETS_PER_FRAME;
-        let (rewind, resume) = self.repair.as_mut().map_or((0, 0), |repair| repair.steer(number));
+        let mend = self.repair.as_mut().and_then(|repair| repair.mend(number));
+        let (rewind, resume) = match mend {
+            Some(Mend::Rewind(frames)) => (frames, 0),
+            Some(Mend::Resume(frames) | Mend::Forget(frames)) => (0, frames),
+            None => (0, 0),
+        };
         let muted = self.turns.floor.silences_agent() || self.repair.as_ref().is_some_and(Repair::is_pending);
         let silence_agent = (muted && self.repair.is_some()) || (self.turns.holds_agent() && resume == 0);
         step.steering = Steering { caller_lost: frame.lost, silence_agent, rewind, resume };
-        self.in_flight = Some(InFlight { complete_at: frame.complete_at, muted, steering: step.steering });
+        self.in_flight = Some(InFlight { complete_at: frame.complete_at, muted, mend });
         Some(frame.complete_at)
     }
 
@@ -226,6 +227,9 @@ impl Call {
                 Some(Verdict::FalseAlarm) => self.repair.iter_mut().for_each(Repair::resume),
                 None => {}
             }
+            if let Some((time, repair)) = self.turns.take_overheld().zip(self.repair.as_mut()) {
+                repair.forget_silence(time.div_duration_f32(FRAME_TIME) as usize);
+            }
             self.add_to_frame(now, &packet);
         }
     }
@@ -268,17 +272,25 @@ impl Call {
         }
     }
 
-    fn note_repair(&mut self, Steering { rewind, resume, .. }: Steering, rewound: usize) {
-        if resume == 0 {
-            self.counts.add(Count::StepsRewound, rewound as u64);
-            self.counts.add(Count::RewindsShort, u64::from(rewound < rewind));
-        } else if rewound == resume {
-            self.counts.bump(Count::Resumptions);
-            let position = self.playout.position();
-            self.transcript.resume(position - rewound as u64 * PACKETS_PER_FRAME, position);
-            if let Some(barge_in) = self.turns.activity.barge_ins.last_mut() {
-                barge_in.resumed = true;
+    fn note_repair(&mut self, mend: Option<Mend>, rewound: usize, muted: bool) {
+        match mend {
+            Some(Mend::Rewind(asked)) => {
+                self.counts.add(Count::StepsRewound, rewound as u64);
+                self.counts.add(Count::RewindsShort, u64::from(rewound < asked));
             }
+            Some(Mend::Resume(asked)) if rewound == asked => {
+                let position = self.playout.position();
+                self.transcript.resume(position - rewound as u64 * PACKETS_PER_FRAME, position);
+                if muted {
+                    // The caller took the floor again while the model was going back.
+                    return self.transcript.interrupt();
+                }
+                self.counts.bump(Count::Resumptions);
+                if let Some(barge_in) = self.turns.activity.barge_ins.last_mut() {
+                    barge_in.resumed = true;
+                }
+            }
+            _ => {}
         }
     }
 

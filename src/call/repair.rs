@@ -4,6 +4,16 @@
 
 use crate::backend::program::REWIND_STEPS;
 
+/// What one step does to the model's past, and to how many frames of it.
+#[derive(Clone, Copy)]
+pub enum Mend {
+    Rewind(usize),
+    /// From the cut.
+    Resume(usize),
+    /// The end of a long hold.
+    Forget(usize),
+}
+
 #[derive(Default)]
 pub struct Repair {
     /// The first frame that was not played, at the last barge-in.
@@ -12,6 +22,8 @@ pub struct Repair {
     resumed_at: u64,
     must_rewind: bool,
     must_resume: bool,
+    /// Frames of forced silence to take out of the model's memory.
+    overheld: usize,
 }
 
 impl Repair {
@@ -27,20 +39,22 @@ impl Repair {
         self.must_resume = true;
     }
 
+    pub fn forget_silence(&mut self, frames: usize) {
+        self.overheld = frames.min(REWIND_STEPS);
+    }
+
     pub fn is_pending(&self) -> bool {
         self.must_rewind || self.must_resume
     }
 
-    /// For this frame's step: how far to rewind, and how far to go back and resume.
-    pub fn steer(&mut self, frame: u64) -> (usize, usize) {
-        let since_cut = frame.saturating_sub(self.cut) as usize;
+    pub fn mend(&mut self, frame: u64) -> Option<Mend> {
+        let (since_cut, overheld) = (frame.saturating_sub(self.cut) as usize, std::mem::take(&mut self.overheld));
         if std::mem::take(&mut self.must_rewind) {
-            (since_cut, 0)
-        } else if std::mem::take(&mut self.must_resume) && since_cut <= REWIND_STEPS {
-            self.resumed_at = frame;
-            (0, since_cut)
-        } else {
-            (0, 0)
+            return Some(Mend::Rewind(since_cut));
         }
+        let resumes = std::mem::take(&mut self.must_resume) && since_cut <= REWIND_STEPS;
+        let mend = if resumes { Mend::Resume(since_cut) } else { (overheld > 0).then_some(Mend::Forget(overheld))? };
+        self.resumed_at = frame;
+        Some(mend)
     }
 }

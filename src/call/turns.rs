@@ -22,6 +22,10 @@ const HOLD_AFTER: Duration = Duration::from_millis(40);
 const HOLD_INTO_SPEECH: Duration = Duration::from_millis(400);
 /// A television's turn never ends, so the hold gives up on one this long.
 const LONGEST_HELD_TURN: Duration = Duration::from_secs(20);
+/// A model that was held for longer than this may have let its moment pass, and then never answers...
+const MOMENT_PASSES: Duration = Duration::from_millis(900);
+/// ...so it goes back to this far into the silence.
+const MOMENT: Duration = Duration::from_millis(480);
 /// From the end of the caller's turn.
 const DEAD_AIR_AFTER: Duration = Duration::from_secs(2);
 
@@ -32,6 +36,9 @@ pub struct Turns {
     listener: Listener,
     may_hold: bool,
     held_until: Option<Duration>,
+    /// How much of the present silence the agent has been held for, and how much of the last one it should forget.
+    held_for: Duration,
+    overheld: Option<Duration>,
     /// Of the caller's turn that has not ended.
     turn_start: Option<Duration>,
     dead_air_at: Option<Duration>,
@@ -51,6 +58,8 @@ impl Turns {
             listener: Listener::new(hearing),
             may_hold: settings.holds,
             held_until: None,
+            held_for: Duration::ZERO,
+            overheld: None,
             turn_start: None,
             dead_air_at: None,
             was_silenced: false,
@@ -100,6 +109,10 @@ impl Turns {
         self.held_until.is_some()
     }
 
+    pub fn take_overheld(&mut self) -> Option<Duration> {
+        self.overheld.take()
+    }
+
     pub fn finish(mut self, now: Duration) -> Activity {
         self.caller_spoke(self.listener.speech());
         self.cleared(now);
@@ -119,9 +132,12 @@ impl Turns {
             let may_hold = self.may_hold && now < *self.turn_start.get_or_insert(now) + LONGEST_HELD_TURN;
             let until = if silence >= HOLD_AFTER { Some(now + HOLD_INTO_SPEECH) } else { self.held_until };
             self.held_until = until.filter(|&until| may_hold && now < until && !is_agents_turn);
+            let is_held_in_silence = self.holds_agent() && silence >= HOLD_AFTER;
+            self.held_for = if is_held_in_silence { self.held_for + PACKET_TIME } else { Duration::ZERO };
             self.dead_air_at = None;
         }
         if let Some(endpoint) = endpoint {
+            self.overheld = (self.held_for > MOMENT_PASSES).then(|| self.held_for - MOMENT);
             counts.add(Count::LateEndpoints, u64::from(endpoint == Endpoint::LateAnswer && self.holds_agent()));
             let has_answered = self.activity.agent.last_end() > self.activity.caller.last_end();
             self.dead_air_at = (!has_answered).then_some(now + DEAD_AIR_AFTER);

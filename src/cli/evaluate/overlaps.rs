@@ -120,7 +120,7 @@ impl Undisturbed {
         let first_line = run.record.transcript.first().map_or(0, |line| line.heard().split_whitespace().count());
         let was_rewound =
             run.steps.iter().any(|step| step.steering.silence_agent) && run.record.counts[Count::RewindsShort] == 0;
-        let last_clear = run.heard.clears.last().copied();
+        let cut = run.record.activity.barge_ins.iter().find(|barge_in| !barge_in.resumed);
         Takeover {
             ducked: lowered
                 .map(|lowered| last_loud(lowered).map_or(Duration::ZERO, |at| at + PACKET_TIME - speech.start)),
@@ -128,7 +128,7 @@ impl Undisturbed {
             stopped: times().find(|&at| is_silent(at..at + ms(600))).map(|at| at - speech.start),
             stays_quiet: clear.is_some_and(|at| is_silent(at + AFTER_CLEAR..speech.end.min(at + SILENCED_FOR))),
             is_repaired: was_rewound
-                && last_clear.is_some_and(|at| words_played(at - time_lost(run)).abs_diff(first_line) <= 1),
+                && cut.is_some_and(|cut| words_played(cut.cleared_at - time_lost(run)).abs_diff(first_line) <= 1),
         }
     }
 

@@ -118,7 +118,7 @@ fn suppressed_silence_is_not_loss_and_keeps_its_length() {
     assert_eq!((counts[Count::SenderPauses], counts[Count::PacketsLost], counts[Count::FramesLost]), (1, 0, 0));
     assert!(run.steps.len() >= 124, "the model keeps stepping");
     assert!(level(&run.heard.recording[span(500..8000)]) < -90.0);
-    assert!(run.delay_at(8).abs_diff(run.delay_at(0)) <= ms(20), "{:?} {:?}", run.delay_at(8), run.delay_at(0));
+    assert_delay_is_back(&run, 8);
 }
 
 #[test]

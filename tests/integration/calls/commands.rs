@@ -95,9 +95,9 @@ async fn call_places_records_and_reports_calls() {
 async fn call_writes_a_page_of_the_bridges_own_record_with_words_as_text() {
     let model = FakeModel::new(Manner::Talk { frames: 125, rest: 25 }, 1).saying(" <script>&");
     let (rig, folder) = (Rig::new(model, Settings::loopback(secrets())).await, tempfile::tempdir().unwrap());
-    let speech = placed(&interruption(), 1500);
+    let speech = placed(&[backchannel(), vec![0.0; LINE_RATE], interruption()].concat(), 1000);
     wav::write_stereo(&folder.path().join("in.wav"), &speech, &speech).unwrap();
-    let call = format!("call in.wav --seconds 4 --loss 0.02 --report call.html --url {}", rig.server.url());
+    let call = format!("call in.wav --seconds 5 --loss 0.02 --report call.html --url {}", rig.server.url());
     succeeds(moshi_bridge(&call).current_dir(folder.path()));
     let page = std::fs::read_to_string(folder.path().join("call.html")).unwrap();
     for drawn in ["caller", "agent", "caller-speech", "ducked", "clear", "silenced", "concealed", "heard"] {

@@ -2,12 +2,13 @@
 
 use moshi_bridge::audio::{PACKET_TIME, level};
 use moshi_bridge::backend::target::Target;
+use moshi_bridge::call::TurnSettings;
 use moshi_bridge::call::simulation::{Run, Simulation};
 use moshi_bridge::engine::model::{CallSetup, Model, Steering, Step};
 use moshi_bridge::model::compare::relative_error;
 use moshi_bridge::model::{Blueprint, Logits, Precision, Runner, Source};
 
-use super::signals::{interruption, ms, placed, span};
+use super::signals::{interruption, ms, placed, span, speech};
 use super::sim::script;
 
 fn greedy() -> CallSetup {
@@ -73,4 +74,15 @@ fn unheard_speech_is_in_no_later_audio() {
     assert!(run.record.activity.silenced.last_end().unwrap() + ms(300) < next.start());
     let between = &run.heard.recording[span(cleared + 20..next_line - 100)];
     assert!(between.chunks(160).all(|packet| level(packet) < -55.0));
+}
+
+#[test]
+fn after_the_longest_hold_the_model_still_answers() {
+    let mut runner = receptionist();
+    let simulation = Simulation::new(&mut runner, script(speech(0..11_000), 11));
+    let turns = TurnSettings { holds: true, ..TurnSettings::DEFAULT };
+    let run = Simulation { setup: greedy(), turns, judge: Some(Box::new(|_| Ok(0.0))), ..simulation }.run().unwrap();
+    let answer = &run.record.transcript[1];
+    let gap = answer.start() - run.record.activity.caller.last_end().unwrap();
+    assert!(answer.heard().starts_with("Thanks.") && (ms(1500)..ms(2000)).contains(&gap), "{gap:?} {answer:?}");
 }

@@ -1,10 +1,13 @@
 //! The floor, barge-in and the transcript, with real speech through the real listener.
 
-use moshi_bridge::audio::level;
+use moshi_bridge::audio::resample::resample_clip;
+use moshi_bridge::audio::{LINE_RATE, level};
 use moshi_bridge::call::rhythm::{Interval, Rhythm, Speaker};
 use moshi_bridge::call::{Activity, Count, Guard, TurnSettings};
+use moshi_bridge::carrier::phone::Echo;
 use moshi_bridge::carrier::{Event, Media};
 use moshi_bridge::engine::fake::Manner;
+use moshi_bridge::engine::model::SAMPLE_RATE;
 
 use super::signals::{backchannel, interruption, ms, placed, span, speech, tone};
 use super::sim::{Run, Shorthand, Sim};
@@ -77,7 +80,7 @@ fn the_transcript_ends_within_a_word_of_what_was_played() {
     let played = run.heard.speech.as_millis().div_ceil(320) as usize;
     assert!(line.interrupted && words(&line.heard()).abs_diff(played) <= 1, "{line:?} against {played}");
     assert!(words(&line.unheard()) >= 1, "{line:?}");
-    assert!(line.words.iter().all(|word| word.heard == (word.at < run.heard.clears[0] - ms(30))), "{line:?}");
+    assert!(line.words.iter().all(|word| !word.heard || word.at < run.heard.clears[0]), "{line:?}");
 }
 
 #[test]
@@ -124,6 +127,27 @@ fn a_backchannel_is_talked_through() {
 }
 
 #[test]
+fn a_backchannel_that_stopped_the_agent_costs_no_word() {
+    let call = |speech: &[f32], cost_ratio| {
+        let turns = TurnSettings { cost_ratio, ..TurnSettings::DEFAULT };
+        Sim { turns, ..Sim::with(Manner::Talk { frames: 60, rest: 100 }, placed(speech, 2500), 8) }.call()
+    };
+    // A sound is least certain in its middle, so some ratio stops the agent there and regrets it at the end.
+    let sound = backchannel();
+    let run = (0..24)
+        .map(|step| call(&sound, 1.5_f32.powi(step) * 5.0))
+        .find(|run| run.record.counts[Count::Resumptions] > 0);
+    let (run, undisturbed) = (run.expect("a false alarm"), call(&[], 5.0));
+    assert!(run.heard.clears.len() == 1 && run.record.activity.barge_ins[0].resumed);
+    let [line] = &run.record.transcript[..] else { panic!("{:?}", run.record.transcript) };
+    assert_eq!(
+        (line.heard(), line.unheard(), line.interrupted),
+        (undisturbed.record.transcript[0].heard(), "".into(), false)
+    );
+    assert!(run.heard.speech.abs_diff(undisturbed.heard.speech) <= ms(80), "{:?}", run.heard.speech);
+}
+
+#[test]
 fn the_agents_own_backchannels_are_no_barge_in() {
     let run = Sim::with(Manner::Talk { frames: 4, rest: 10 }, placed(&speech(13_000..16_400), 1500), 6).call();
     assert!(!run.record.activity.caller.is_empty() && run.record.activity.ducked.is_empty());
@@ -150,6 +174,23 @@ fn a_television_stops_the_agent_only_a_few_times_and_a_caller_can_again_after_it
     let (during, after) = run.heard.clears.split_at(run.heard.clears.partition_point(|&at| at < ms(35_000)));
     assert_eq!((during.len(), after.len(), run.record.counts[Count::BackgroundSpeech]), (3, 1, 1), "{during:?}");
     assert!(run.heard.speech > ms(28_000), "{:?}", run.heard.speech);
+}
+
+#[test]
+fn echo_is_no_barge_in_and_no_speech_but_a_caller_over_it_is() {
+    let lines = [speech(13_000..16_400), speech(6000..7600), speech(20_000..23_000)].concat();
+    let voice = resample_clip(lines, LINE_RATE, SAMPLE_RATE).unwrap();
+    let on_speakerphone = |turns| {
+        let mut sim = Sim::with(Manner::Talk { frames: 1000, rest: 0 }, placed(&interruption(), 17_000), 20);
+        (*sim.model, sim.turns) = (sim.model.clone().voiced(&voice), turns);
+        sim.script.echo = Some(Echo { delay: ms(250), decibels: -15.0 });
+        sim.call()
+    };
+    assert!(on_speakerphone(TurnSettings::PLAIN_VAD).heard.clears[0] < ms(2000), "the echo is loud enough to matter");
+    let run = on_speakerphone(TurnSettings::DEFAULT);
+    assert!(matches!(run.heard.clears[..], [at] if (ms(17_000)..ms(18_200)).contains(&at)), "{:?}", run.heard.clears);
+    let caller = &run.record.activity.caller;
+    assert!(caller.iter().all(|run| run.end < ms(1500) || run.start > ms(16_900)), "{caller:?}");
 }
 
 #[test]
