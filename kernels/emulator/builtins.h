@@ -8,10 +8,10 @@
 #define __grid_constant__
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
-#define VECTOR_TYPES(name, T)                                                          \
-  struct alignas(8) name##2 { T x, y; };                                               \
-  struct alignas(16) name##4 { T x, y, z, w; };                                        \
-  __forceinline__ name##2 make_##name##2(T x, T y) { return {x, y}; }                  \
+#define VECTOR_TYPES(name, T)                                         \
+  struct alignas(8) name##2 { T x, y; };                              \
+  struct alignas(16) name##4 { T x, y, z, w; };                       \
+  __forceinline__ name##2 make_##name##2(T x, T y) { return {x, y}; } \
   __forceinline__ name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }
 VECTOR_TYPES(float, float)
 VECTOR_TYPES(uint, u32)
@@ -20,8 +20,12 @@ VECTOR_TYPES(int, int)
 
 namespace emulator {
 
-struct Line { u32 x; };
-struct Grid { u32 x, y, z; };
+struct Line {
+  u32 x;
+};
+struct Grid {
+  u32 x, y, z;
+};
 
 // Describes the kernel to the runtime. The tests end each variant with `EMULATE(name)`.
 template <auto KERNEL, class Arguments>

@@ -3,7 +3,7 @@
 #include "builtins.h"
 
 #define DEVICE __device__ __forceinline__
-#define KERNEL(max_threads, min_blocks)                           \
+#define KERNEL(max_threads, min_blocks)                          \
   constexpr u32 LAUNCH_BOUNDS[] = {(max_threads), (min_blocks)}; \
   static void
 
@@ -33,7 +33,9 @@ DEVICE void prefetch_l2(const void* global, u32 bytes) { emulator::emulator_pref
 DEVICE u32 arrive(u32* counter, u32 amount) { return emulator::emulator_arrive(counter, amount); }
 
 template <class T>
-DEVICE T* in_global(T* pointer) { return pointer; }
+DEVICE T* in_global(T* pointer) {
+  return pointer;
+}
 
 DEVICE u8* copy_target(u8* shared) { return shared; }
 

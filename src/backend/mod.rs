@@ -28,9 +28,6 @@ pub trait Backend: Send {
     /// What the last run left in a row's span.
     fn read(&mut self, span: Span, row: usize) -> Result<Vec<f32>>;
 
-    /// Gives slot `to` all the state of slot `from`.
-    fn copy_slot(&mut self, from: usize, to: usize) -> Result<()>;
-
     /// Fills the first `slots` slots with finite noise, so that a step at any position can be timed on realistic data.
     fn scramble_slots(&mut self, slots: usize) -> Result<()>;
 

@@ -72,7 +72,7 @@ __attribute__((always_inline)) inline void check(Use use, const void* address, s
   check_global(use, address, bytes, code);
 }
 
-#define HOOKS(prefix, bytes)                                                               \
+#define HOOKS(prefix, bytes)                                                              \
   EXPORT void prefix##read##bytes(void* address) { check(READ, address, bytes, CALLER); } \
   EXPORT void prefix##write##bytes(void* address) { check(WRITE, address, bytes, CALLER); }
 #define HOOKS_OF_EVERY_SIZE(prefix) \

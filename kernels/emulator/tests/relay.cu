@@ -11,7 +11,8 @@ KERNEL(64, 2) relay(Arguments arguments) {
   if (threadIdx.x == 0) {
     arguments.numbers[blockIdx.x] = blockIdx.x;
     arrive(arguments.arrivals, 1);
-    while (load_acquire(arguments.arrivals) < gridDim.x) {}
+    while (load_acquire(arguments.arrivals) < gridDim.x) {
+    }
   }
   __syncthreads();
   if (threadIdx.x == 63) arguments.numbers[gridDim.x + blockIdx.x] = arguments.numbers[(blockIdx.x + 1) % gridDim.x];

@@ -115,13 +115,6 @@ impl<S: Simd> Backend for Interpreter<S> {
         Ok(self.plan.buffers.exclusive(span, row).to_vec())
     }
 
-    fn copy_slot(&mut self, from: usize, to: usize) -> Result<()> {
-        self.check_slot(from.max(to))?;
-        self.plan.rings.iter_mut().for_each(|ring| ring.entries.copy_line(from, to));
-        self.plan.histories().for_each(|history| history.copy_line(from, to));
-        Ok(())
-    }
-
     fn scramble_slots(&mut self, slots: usize) -> Result<()> {
         let noise: Vec<f32> =
             (0..251 * MAX_HEAD_WIDTH).map(|index| (gumbel(1, index) - gumbel(2, index)) / 2.0).collect();

@@ -97,20 +97,6 @@ impl<T: Pod> Grid<T> {
         unsafe { self.part_mut(line, 0, self.width) }
     }
 
-    pub fn copy_line(&mut self, from: usize, to: usize) {
-        /// A page's worth. Equal pieces are skipped, so that what neither line has used stays uncommitted.
-        const PIECE: usize = 4096;
-        if from == to {
-            return;
-        }
-        // SAFETY: the grid is borrowed exclusively, and the lines differ.
-        let (from, to) = unsafe { (self.part(from, 0, self.width), self.part_mut(to, 0, self.width)) };
-        let (from, to): (&[u8], &mut [u8]) = (bytemuck::cast_slice(from), bytemuck::cast_slice_mut(to));
-        for (from, to) in from.chunks(PIECE).zip(to.chunks_mut(PIECE)).filter(|(from, to)| from != to) {
-            to.copy_from_slice(from);
-        }
-    }
-
     #[inline(always)]
     fn locate(&self, line: usize, start: usize, len: usize) -> *mut [T] {
         assert!(line < self.lines && start <= self.width && len <= self.width - start, "a part lies inside its grid");

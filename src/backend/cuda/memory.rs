@@ -41,13 +41,9 @@ impl State {
     pub fn offset(self, bytes: usize) -> Self {
         Self { first_slot: self.first_slot + bytes as u64, ..self }
     }
-
-    pub fn slot(self, slot: usize) -> Address {
-        self.first_slot + slot as u64 * self.slot_bytes
-    }
 }
 
-/// Hands out the parts of a slot. A slot's state is one block, so that copying a slot is one copy.
+/// Hands out the parts of a slot, whose state is one block.
 #[derive(Default)]
 pub struct SlotLayout {
     pub bytes: usize,

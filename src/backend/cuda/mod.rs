@@ -80,11 +80,9 @@ fn open_with(
 impl Cuda {
     fn check(&self, rows: &[Row]) -> Result<()> {
         ensure!((1..=self.capacity.rows).contains(&rows.len()), "a run takes 1 to {} rows", self.capacity.rows);
-        rows.iter().try_for_each(|row| self.check_slot(row.slot as usize))
-    }
-
-    fn check_slot(&self, slot: usize) -> Result<()> {
-        ensure!(slot < self.capacity.slots, "there is no slot {slot}");
+        for Row { slot, .. } in rows {
+            ensure!((*slot as usize) < self.capacity.slots, "there is no slot {slot}");
+        }
         Ok(())
     }
 }
@@ -121,12 +119,6 @@ impl Backend for Cuda {
             0 => bytemuck::pod_collect_to_vec(&bytes),
             _ => bytes.as_chunks().0.iter().map(|&half| bf16::from_le_bytes(half).to_f32()).collect(),
         })
-    }
-
-    fn copy_slot(&mut self, from: usize, to: usize) -> Result<()> {
-        self.check_slot(from.max(to))?;
-        let state = self.loaded.state;
-        self.loaded.device.copy(state.slot(from), state.slot(to), state.slot_bytes as usize)
     }
 
     fn scramble_slots(&mut self, slots: usize) -> Result<()> {

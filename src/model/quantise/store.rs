@@ -2,13 +2,11 @@
 //!
 //! A file is the two norms' gains, then each matrix's values and its scales. The shapes fix every length.
 
-use std::fs::Permissions;
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use bytemuck::{cast_slice, pod_collect_to_vec};
 use bytes::Bytes;
 use sha2::Digest;
@@ -83,19 +81,15 @@ fn take_floats(file: &mut Bytes, count: usize) -> Option<Arc<[f32]>> {
 }
 
 /// The file appears whole or not at all, even across a power cut or beside another process.
-fn write_layer(path: &Path, layer: &Layer<Matrix>) -> Result<()> {
-    let folder = path.parent().context("a layer's file is in a folder")?;
-    std::fs::create_dir_all(folder)?;
-    // The umask decides, as for any file: an image's cache is often made by one user and read by another.
-    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
-    file.write_all(cast_slice(&layer.attention_norm))?;
-    file.write_all(cast_slice(&layer.gate_norm))?;
-    for matrix in layer.matrices() {
-        for part in [&matrix.values, &matrix.groups, cast_slice(matrix.row_scale.as_deref().unwrap_or_default())] {
-            file.write_all(part)?;
+fn write_layer(path: &Path, layer: &Layer<Matrix>) -> std::io::Result<()> {
+    cache::write_whole(path, |file| {
+        file.write_all(cast_slice(&layer.attention_norm))?;
+        file.write_all(cast_slice(&layer.gate_norm))?;
+        for matrix in layer.matrices() {
+            for part in [&matrix.values, &matrix.groups, cast_slice(matrix.row_scale.as_deref().unwrap_or_default())] {
+                file.write_all(part)?;
+            }
         }
-    }
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    Ok(())
+        Ok(())
+    })
 }

@@ -87,15 +87,12 @@ fn nothing_of_a_slots_last_call_reaches_the_next_even_nan() {
 }
 
 #[test]
-fn a_copied_slot_goes_on_as_its_source_does_and_can_rewind() {
+fn a_call_in_a_scrambled_slot_can_rewind() {
     for mut backend in backends(&network(CacheFormat::Int4), 2) {
         backend.scramble_slots(4).unwrap();
         let wanted = call(&mut *backend, 0, 0..40, 0);
         call(&mut *backend, 1, 0..30, 0);
-        backend.copy_slot(1, 3).unwrap();
-        backend.copy_slot(1, 1).unwrap();
-        assert!(call(&mut *backend, 3, 20..40, 0) == wanted[20 * WIDTH..]);
-        assert!(call(&mut *backend, 1, 30..40, 0) == wanted[30 * WIDTH..]);
+        assert!(call(&mut *backend, 1, 20..40, 0) == wanted[20 * WIDTH..]);
     }
 }
 
