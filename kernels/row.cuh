@@ -33,7 +33,7 @@ struct State {
   DEVICE u8* of(const Row& row) const { return first_slot + row.slot * slot_bytes; }
 };
 
-// A span of a buffer. A narrow one holds bf16, since it only ever feeds a bf16 product.
+// A span of a buffer. A narrow one holds bf16, since it only ever feeds a quantised product.
 struct View {
   u8* first_row;
   u32 row_bytes;

@@ -14,27 +14,29 @@ constexpr int WARP_LOAD_BYTES = 16 * WARP;
 
 DEVICE uint4 lane_load(const u8* chunk, int load) { return ((const uint4*)(chunk + load * WARP_LOAD_BYTES))[lane()]; }
 
-// An input is rounded to PIECES numbers that add up to it, and each takes an mma.
 struct Bf16Operands {
-  static constexpr u32 PIECES = 1;
   static DEVICE u32 pack(float low, float high) { return pack_bf16(low, high); }
   static DEVICE float low(u32 pair) { return low_bf16(pair); }
   static DEVICE void mma(float (&d)[4], uint4 a, uint2 b) { mma_bf16(d, a, b); }
 };
 
 struct F16Operands {
-  // With one, Mimi's encoder picks another code three times as often.
-  static constexpr u32 PIECES = 2;
   static DEVICE u32 pack(float low, float high) { return pack_f16(low, high); }
   static DEVICE float low(u32 pair) { return f16_to_float((u16)pair); }
   static DEVICE void mma(float (&d)[4], uint4 a, uint2 b) { mma_f16(d, a, b); }
+};
+
+// An input is rounded to PIECES numbers that add up to it, and each takes an mma. Beside quantised weights' own error,
+// one is enough.
+struct Quantised : Bf16Operands {
+  static constexpr u32 PIECES = 1;
 };
 
 // A small integer OR-ed into the mantissa of bf16 128 gives 128 plus that integer, with no conversion.
 constexpr u32 BF16_128 = 0x43004300u;
 
 // A word a step, then for each quad the scale and offset of its two rows in each of the chunk's two groups.
-struct Int4 : Bf16Operands {
+struct Int4 : Quantised {
   static constexpr int CHUNK_BYTES = WARP_LOAD_BYTES + 8 * 16;
 
   static DEVICE u32 pair(u32 nibbles, u32 line) {
@@ -57,7 +59,7 @@ struct Int4 : Bf16Operands {
   }
 };
 
-struct Int8 : Bf16Operands {
+struct Int8 : Quantised {
   static constexpr int CHUNK_BYTES = 2 * WARP_LOAD_BYTES;
 
   // The mantissa takes 7 bits. The sign bit lands in the exponent, and turns the 128 to subtract into 256.
@@ -78,6 +80,8 @@ struct Int8 : Bf16Operands {
 
 template <class Operands>
 struct Halves : Operands {
+  // With one, Mimi picks another code three times as often, and bf16 is a poor reference for the other formats.
+  static constexpr u32 PIECES = 2;
   static constexpr int CHUNK_BYTES = CHUNK_STEPS * WARP_LOAD_BYTES;
 
   static DEVICE void unpack(const u8* chunk, uint4 (&steps)[CHUNK_STEPS]) {

@@ -27,8 +27,8 @@ impl Matrix {
     }
 }
 
-/// A back end may round activations to bf16 before a product, unless the weights are f16: then they stay near f32
-/// precision, and must be within f16's range.
+/// A back end may round activations to bf16 before a product with quantised weights. With the others they keep 16
+/// bits or more, and with f16 they must be within its range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum WeightFormat {
     /// Two to a byte, the even column in the low half. `q` stands for `(q - 8) * scale + offset`.
@@ -37,6 +37,12 @@ pub enum WeightFormat {
     Int8,
     Bf16,
     F16,
+}
+
+impl WeightFormat {
+    pub fn is_quantised(self) -> bool {
+        matches!(self, Self::Int4 | Self::Int8)
+    }
 }
 
 /// An embedding table. `columns` is a multiple of 16.

@@ -5,7 +5,6 @@ use bytemuck::{Pod, Zeroable};
 
 use super::device::{Address, Device};
 use crate::backend::program::{Before, Op};
-use crate::backend::weights::WeightFormat;
 use crate::backend::{Program, Row, Span};
 
 #[repr(C)]
@@ -109,14 +108,14 @@ impl Buffers {
     }
 }
 
-/// The buffers that only feed bf16 products. Every block of a product reads its whole input, so they are kept as bf16.
+/// The buffers that only feed quantised products. Every block of a product reads its whole input, so they are bf16.
 fn narrow_buffers(program: &Program) -> Vec<bool> {
     let (mut feeds_product, mut needs_f32) = (vec![false; program.buffers.len()], vec![false; program.buffers.len()]);
     for op in program.ops() {
         let wide = match op {
             Op::Linear(op) => {
                 let plain = matches!(op.before, Before::Nothing) && op.history() == 0;
-                let narrow = plain && op.matrix.format != WeightFormat::F16;
+                let narrow = plain && op.matrix.format.is_quantised();
                 feeds_product[op.input.buffer] = true;
                 [(!narrow).then_some(op.input), op.residual]
             }

@@ -75,7 +75,7 @@ impl Work {
         let warp_bytes = partial_bytes.max(stages * stage_bytes).next_multiple_of(128);
 
         let turn_registers = 4 * self.input_value_bytes * (token_tiles + usize::from(self.has_gain));
-        let second_pieces = if self.format == WeightFormat::F16 { 8 } else { 0 };
+        let second_pieces = if self.format.is_quantised() { 0 } else { 8 };
         let spare_registers = REGISTERS.checked_sub((4 * tiles + second_pieces) * token_tiles)?;
         let most_ahead = spare_registers.min(INPUT_REGISTERS) / turn_registers;
         let ahead = (2..=most_ahead).rev().find(|&ahead| stages.is_multiple_of(ahead)).unwrap_or(1);

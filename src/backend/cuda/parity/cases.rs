@@ -38,11 +38,11 @@ pub const ALL: &[(&str, Build)] = &[
     ("depth_unfused", || depth(WeightFormat::Int8, 128, 384, 8, false, &[1, 9])),
 ];
 
-/// Both operands are rounded to 8 bits, which leaves 0.25% on a typical value. SwiGLU multiplies that by as much
-/// as 6, and the worst of 10^5 values lies 4 deviations out.
-const BF16_TOLERANCE: f32 = 6e-2;
-/// The weights are the same on both sides and inputs keep 22 bits, so only the sums' rounding is left.
-const F16_TOLERANCE: f32 = 4e-4;
+fn product_tolerance(format: WeightFormat) -> f32 {
+    // Beside quantised weights, operands are rounded to 8 bits, which leaves 0.25% on a typical value. SwiGLU multiplies
+    // that by as much as 6, and the worst of 10^5 values lies 4 deviations out. Otherwise they keep 16 bits or more.
+    if format.is_quantised() { 6e-2 } else { 6e-4 }
+}
 
 struct Builder {
     program: Program,
@@ -131,7 +131,7 @@ fn helium(format: WeightFormat, width: usize, hidden_width: usize, batches: &[us
             input.iter_mut().step_by(29).for_each(|x| *x *= 1e5);
         }
     };
-    Case { shape_input, ..builder.case(false, runs, BF16_TOLERANCE) }
+    Case { shape_input, ..builder.case(false, runs, product_tolerance(format)) }
 }
 
 /// Mimi's kinds of product, with idle rows, a rewind, and a slot that is used again.
@@ -151,7 +151,7 @@ fn convolutions() -> Case {
     runs.extend((0..20).map(|position| run(Compare, [row(2, position), Row::IDLE, row(0, position)])));
     runs.extend((0..2).map(|step| run(Compare, [row(1, step), row(0, 20 - REWIND_STEPS + step), row(2, 20 + step)])));
     runs.push(run(Compare, (0..9).map(|slot| row(slot, 0))));
-    builder.case(false, runs, F16_TOLERANCE)
+    builder.case(false, runs, product_tolerance(WeightFormat::F16))
 }
 
 /// Stores on clock 0 and attends on clock 1, so that a ring can be filled cheaply. Keys have outlier channels.
@@ -265,5 +265,5 @@ fn depth(format: WeightFormat, width: usize, hidden_width: usize, steps: usize, 
     let sampled = |slot| Row { samplers: [Sampler { temperature: 0.8, top_k: 20 }; 2], ..row(slot, 3) };
     let rows =
         |count: usize| (0..count).map(|slot| if slot == 1 { Row::IDLE } else { sampled(slot) }).collect::<Vec<_>>();
-    builder.case(fuse, batches.iter().map(|&count| run(Compare, rows(count))).collect(), BF16_TOLERANCE)
+    builder.case(fuse, batches.iter().map(|&count| run(Compare, rows(count))).collect(), product_tolerance(format))
 }
