@@ -37,7 +37,8 @@ def passages(least_words: int, skipped: int) -> list[tuple[np.ndarray, list[str]
     prompts = [(PROMPTS / f"{name}.wav", words(text)) for name, text in lines if not re.search(r"\d\d", text)]
     prompts = [(path, said) for path, said in prompts if 5 <= len(said) <= 40 and path.exists()]
     found: list[tuple[np.ndarray, list[str]]] = []
-    audio, text, room = np.zeros(LINE_FRAME), [], PASSAGE_FRAMES * LINE_FRAME
+    text: list[str] = []
+    audio, room = np.zeros(LINE_FRAME), PASSAGE_FRAMES * LINE_FRAME
     for index in np.random.default_rng(0).permutation(len(prompts)):
         path, said = prompts[index]
         sound = sf.read(path)[0]

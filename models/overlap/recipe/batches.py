@@ -84,7 +84,7 @@ class Examples:
         start, hops = spans[self.rng.integers(len(spans))]
         stretch = np.exp(self.rng.uniform(-0.35, 0.25))
         if kind == "syllable":
-            hops, stretch = self.rng.integers(25, 50), self.rng.uniform(1.2, 2.8)
+            hops, stretch = int(self.rng.integers(25, 50)), self.rng.uniform(1.2, 2.8)
         if kind in ("backchannel", "hum"):
             stretch = min(np.exp(self.rng.uniform(-0.4, 0.8)), self.rng.uniform(0.7, 0.86) * HOPS_PER_SECOND / hops)
         knots = np.linspace(0, hops - 1, hops // 25 + 2)

@@ -48,8 +48,8 @@ def hum(rng: Rng) -> np.ndarray:
     vowel = _resonate(
         source, list(size * rng.normal([640, 1250, 2500, 3400], [60, 120, 150, 150])), list(rng.uniform(70, 250, 4))
     )
-    mouth = [[0] * 8, [0] * 8, [1] * 8, [1, 1, 0, 0, 0.5, 1, 0, 0], [1, 1, 0, 0, 0, 0, 0, 0]][rng.integers(5)]
-    opening = np.interp(time, knots, mouth)
+    mouths = np.array([[0] * 8, [0] * 8, [1] * 8, [1, 1, 0, 0, 0.5, 1, 0, 0], [1, 1, 0, 0, 0, 0, 0, 0]])
+    opening = np.interp(time, knots, mouths[rng.integers(5)])
     return nasal * (1 - opening) * 0.6 + vowel * opening
 
 

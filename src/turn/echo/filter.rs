@@ -35,12 +35,12 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// Starts as a plain delay with this gain.
-    pub fn new(gain: f32) -> Self {
+    /// Starts as a plain delay with this gain, for an echo that has `coupling` times the power of its source.
+    pub fn new(gain: f32, coupling: f32) -> Self {
         let partitions = std::array::from_fn(|index| {
             let mut taps = [0.0; LEAD + 1];
             taps[LEAD] = if index == 0 { gain } else { 0.0 };
-            let doubt = [gain * gain * TAIL_DECAY.powi(index as i32); BINS];
+            let doubt = [coupling * TAIL_DECAY.powi(index as i32); BINS];
             Partition { weights: FFT.forward(&taps), doubt, played: Vec::new() }
         });
         Self { partitions, unexplained: [0.0; BINS] }

@@ -21,8 +21,8 @@ use crate::audio::{PACKET_SAMPLES, Packet, is_quiet, level, line_time, power};
 const PROOF: f32 = 6.5;
 /// Chance has had little time at the start, when an echo is likeliest: the proof begins at this, and grows with each
 /// packet that is searched.
-const FIRST_PROOF: f32 = 2.3;
-const PROOF_GROWTH: f32 = 0.015;
+const FIRST_PROOF: f32 = 3.2;
+const PROOF_GROWTH: f32 = 0.025;
 /// A known echo has moved when another delay has so many times its evidence.
 const BETTER_BY: f32 = 1.5;
 /// An echo is gone when its evidence stays under this for so many packets (1 s) of the agent's speech.
@@ -137,8 +137,11 @@ impl Tracker {
 
     /// Says whether it took up a new echo.
     fn follow(&mut self, played: &[f32; HISTORY], samples: &Packet) -> bool {
-        let has_stayed_quiet = self.searches == 0 && self.packets * PACKET_SAMPLES > DELAYS;
-        self.packets = if has_stayed_quiet { SETTLES_AFTER } else { self.packets + 1 };
+        self.packets += 1;
+        if self.searches == 0 && self.packets * PACKET_SAMPLES > DELAYS {
+            // Any echo would have come by now, so the start of the call is over.
+            (self.packets, self.searches) = (SETTLES_AFTER, u32::MAX);
+        }
         let is_audible = level(samples) > INAUDIBLE;
         if is_audible {
             let peak = self.finder.search(played);

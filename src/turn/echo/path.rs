@@ -44,7 +44,7 @@ impl Path {
         // Reflections make an echo louder than its strongest tap, but a much louder packet holds the caller too.
         let direct = peak.gain * peak.gain;
         let coupling = (power(samples) / source_power(played, peak.delay).max(1e-10)).clamp(direct, 16.0 * direct);
-        let filter = Filter::new(peak.gain);
+        let filter = Filter::new(peak.gain, coupling);
         Self {
             delay: peak.delay,
             filter,

@@ -111,6 +111,16 @@ fn loss_jitter_and_a_longer_route_do_not_let_an_echo_through() {
 }
 
 #[test]
+fn a_speakerphone_switched_on_in_mid_call_does_not_stop_the_agent() {
+    let played = agent(12);
+    for start in [3000, 4500, 6000, 7500] {
+        let mut line = echo(&speakerphone(&played), 220);
+        line[..samples(start)].fill(0.0);
+        assert_eq!(listen(Hearing::FULL, &played, &line).stop(), None, "from {start} ms");
+    }
+}
+
+#[test]
 fn once_an_echo_has_gone_the_line_is_untouched_again() {
     let played = agent(12);
     let mut line = echo(&played, 250);
