@@ -134,10 +134,11 @@ impl Undisturbed {
 
     /// Whether the caller heard every word that was due, allowing for the time that a resumption costs.
     fn lost_no_word(&self, run: &Run) -> bool {
-        let due = words(&self.run).filter(|(at, _)| *at + time_lost(run) + ms(250) < run.record.length);
-        let (due, heard): (Vec<_>, Vec<_>) =
-            (due.map(|word| word.1).collect(), words(run).map(|word| word.1).collect());
-        heard.starts_with(&due) && run.record.transcript.iter().all(|line| !line.interrupted)
+        let mut due = words(&self.run).filter(|(at, _)| *at + time_lost(run) + ms(250) < run.record.length);
+        let mut heard = words(run);
+        // The end of the call may fall inside a word.
+        let all_heard = due.all(|(_, due)| heard.next().is_some_and(|(_, heard)| due.starts_with(heard)));
+        all_heard && run.record.transcript.iter().all(|line| !line.interrupted)
     }
 }
 
