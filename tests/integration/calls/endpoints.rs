@@ -120,15 +120,13 @@ fn the_features_are_whispers() {
 
 #[test]
 #[ignore = "needs Python with pip, to fetch the pipecat-ai wheel"]
-fn smart_turn_tells_whole_sentences_from_their_first_halves() {
+fn smart_turn_ends_whole_sentences_and_is_less_sure_of_cut_ones() {
     let printed = succeeds(python("fetch_smart_turn.py").arg(env!("CARGO_TARGET_TMPDIR")));
     let model = SmartTurn::load(Some(&PathBuf::from(printed.trim()))).unwrap();
-    let sentences = [speech(5800..7700), speech(12_800..16_500), speech(20_800..23_000), speech(29_800..32_700)];
-    // The scores are touchy, so only decisions are tested, and one may be wrong.
-    let complete = |fifths: usize| {
-        let judge = |sentence: &Vec<f32>| model.completeness(&sentence[..sentence.len() * fifths / 5]).unwrap();
-        sentences.iter().map(judge).filter(|&probability| is_complete(ms(600), probability)).count()
-    };
-    let (whole, cut) = (complete(5), complete(3));
-    assert!(whole >= 3 && cut <= 1, "{whole} whole sentences and {cut} cut ones seem complete");
+    let sentences = [(5800, 6400, 7700), (12_800, 14_000, 16_500), (20_800, 21_700, 23_000), (29_800, 31_400, 32_700)];
+    let whole = sentences.map(|(start, _, end)| model.completeness(&speech(start..end)).unwrap());
+    let cut = sentences.map(|(start, cut, _)| model.completeness(&speech(start..cut)).unwrap());
+    assert!(whole.iter().all(|&probability| is_complete(ms(600), probability)), "{whole:?}");
+    // Single scores are touchy.
+    assert!(whole.iter().sum::<f32>() > cut.iter().sum::<f32>() + 0.2, "{whole:?} against {cut:?}");
 }
