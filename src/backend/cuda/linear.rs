@@ -35,7 +35,7 @@ pub struct Product {
     pub work: Work,
     /// The members of its `Shape` that no tiling changes.
     constants: String,
-    history_offset: Option<usize>,
+    history_offset: usize,
     arguments: Arguments,
 }
 
@@ -81,10 +81,10 @@ impl Product {
                 tokens: op.tokens,
                 input_value_bytes: arguments.input.value_bytes(),
                 has_gain: gain != 0,
+                has_history: op.history() > 0,
             },
             constants: constants(&op, &arguments),
-            history_offset: (op.history() > 0)
-                .then(|| slot.reserve(HISTORY_POSITIONS * op.history() * size_of::<f32>())),
+            history_offset: slot.reserve(HISTORY_POSITIONS * op.history() * size_of::<f32>()),
             arguments,
         })
     }
@@ -96,7 +96,7 @@ impl Product {
 
     /// Whether a fused stage can hold it.
     pub fn is_simple(&self) -> bool {
-        self.work.tokens == 1 && self.history_offset.is_none()
+        self.work.tokens == 1 && !self.work.has_history
     }
 
     pub fn call(&self, setting: Setting) -> Call {
@@ -107,7 +107,7 @@ impl Product {
     }
 
     pub fn arguments(&self, setting: Setting) -> Arguments {
-        let history = setting.state.offset(self.history_offset.unwrap_or(0));
+        let history = setting.state.offset(self.history_offset);
         Arguments { batch: setting.batch, history, ..self.arguments }
     }
 

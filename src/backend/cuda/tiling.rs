@@ -27,6 +27,7 @@ pub struct Work {
     pub tokens: usize,
     pub input_value_bytes: usize,
     pub has_gain: bool,
+    pub has_history: bool,
 }
 
 /// One block's share, and its pipeline.
@@ -66,7 +67,9 @@ impl Work {
 
     /// The deepest pipelines that a warp's shared memory and a thread's registers hold, if they hold any.
     fn tiling(&self, setting: Setting, tiles: usize, warps: usize, warp_budget: usize) -> Option<Tiling> {
-        let token_tiles = (setting.rows() * self.tokens).div_ceil(8).min(MAX_TOKEN_TILES);
+        // A convolution's pointers into its history take the registers of one more token tile.
+        let token_tiles =
+            (setting.rows() * self.tokens).div_ceil(8).min(MAX_TOKEN_TILES - usize::from(self.has_history));
         let (turns, stage_bytes) = (self.chunks.div_ceil(warps), tiles * chunk_bytes(self.format));
         let room = (warp_budget / stage_bytes).min(STAGES.max(SHORT_STREAM_BYTES / stage_bytes));
         let stages = if turns <= room { turns } else { 1 << room.checked_ilog2()? };
