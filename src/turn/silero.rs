@@ -4,6 +4,8 @@ use std::cell::RefCell;
 use std::mem::ManuallyDrop;
 use std::sync::{Arc, LazyLock};
 
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
 use tract_onnx::pb::{TensorProto, tensor_proto::DataType};
 use tract_onnx::prelude::*;
 
@@ -16,6 +18,17 @@ const OVERLAP: usize = 32;
 const STATE_SHAPE: [usize; 3] = [2, 1, 128];
 
 static PLAN: LazyLock<Arc<TypedSimplePlan>> = LazyLock::new(|| plan().expect("the embedded model loads"));
+
+/// The network's memory after a second of hiss at -70 dBFS. From a blank memory, or after digital silence, it can be
+/// half a second late on speech that starts loud.
+static QUIET_LINE: LazyLock<Arc<Tensor>> = LazyLock::new(|| {
+    let state = Tensor::zero::<f32>(&STATE_SHAPE).expect("a small tensor").into();
+    let (mut silero, mut random) = (Silero { input: [0.0; OVERLAP + CHUNK], state }, StdRng::seed_from_u64(0));
+    for _ in 0..LINE_RATE / CHUNK {
+        silero.speech_probability(&std::array::from_fn(|_| random.random_range(-5.5e-4..5.5e-4)));
+    }
+    silero.state.into_arc_tensor()
+});
 
 thread_local! {
     /// Scratch space only: a call's memory is the state tensor that it passes in. It is never dropped, because its
@@ -31,9 +44,9 @@ pub struct Silero {
 }
 
 impl Default for Silero {
+    /// As if it had been listening to a quiet line.
     fn default() -> Self {
-        let state = Tensor::zero::<f32>(&STATE_SHAPE).expect("a small tensor").into();
-        Self { input: [0.0; OVERLAP + CHUNK], state }
+        Self { input: [0.0; OVERLAP + CHUNK], state: QUIET_LINE.clone().into_tvalue() }
     }
 }
 

@@ -48,6 +48,9 @@ impl Vad {
             let threshold = if self.voiced { LEAVE_BELOW } else { ENTER_ABOVE };
             // The network is over half of a call's CPU time, and between runs a quiet line does not need it.
             let is_idle = self.run.is_none() && self.energy.rules_out_speech();
+            if is_idle {
+                self.silero = Silero::default();
+            }
             self.voiced = !is_idle && self.silero.speech_probability(chunk) > threshold;
             let start = now.saturating_sub(line_time(self.unheard.len() as u64));
             self.unheard.drain(..CHUNK);
