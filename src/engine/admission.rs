@@ -12,8 +12,8 @@ use crate::backend::target::Target;
 pub const LATEST_REPLY: Duration = Duration::from_millis(72);
 /// No device steps more calls than this in real time, so more slots would only take memory.
 pub const MOST_SLOTS: usize = 512;
-/// Sockets, codecs and VAD; half of what `bench --bridge` asks of a core.
-const CALLS_PER_HOST_CORE: usize = 100;
+/// Sockets, codecs and turn-taking may take 2% of a core for each call, and a fifth of the core stays free.
+const CALLS_PER_HOST_CORE: usize = 40;
 /// On a CPU the model shares cores and caches with the calls, so live steps are slower than those timed alone.
 const CPU_SLOWDOWN: f64 = 1.5;
 

@@ -81,7 +81,7 @@ def calibrate(model: Classifier, examples: Examples) -> None:
     batch = examples.batch(3000)
     odds = model(batch.frames).cummax(1).values
     threshold = odds[~batch.is_takeover, -1].quantile(1 - FALSE_STOPS)
-    model.output.bias -= threshold + torch.tensor(5.0).log()
+    model.output.bias.sub_(threshold + torch.tensor(5.0).log())
     delays = 20.0 * ((odds <= threshold).sum(1) - batch.onset)[batch.is_takeover]
     print(f"threshold {threshold:.2f}: takeovers known after {delays.median()} ms, p90 {delays.quantile(0.9):.0f}")
 

@@ -113,7 +113,7 @@ fn the_receptionist_greets_through_overlapping_kernels() -> Result<()> {
 }
 
 #[test]
-#[ignore = "takes minutes"]
+#[ignore = "takes a quarter of an hour"]
 fn the_real_mimi_matches_its_trace_through_the_kernels() -> Result<()> {
     let mut runner = open_emulated(Blueprint::load_mimi(&Source::Echo)?, 90)?;
     let found = Trace::open("fixtures/traces/mimi-trace.safetensors".as_ref())?.compare_mimi(&mut runner)?;
