@@ -5,11 +5,11 @@ use moshi_bridge::backend::target::Target;
 use moshi_bridge::call::TurnSettings;
 use moshi_bridge::call::simulation::{Run, Simulation};
 use moshi_bridge::engine::model::{CallSetup, Model, Steering, Step};
-use moshi_bridge::model::compare::relative_error;
-use moshi_bridge::model::{Blueprint, Logits, Precision, Runner, Source};
+use moshi_bridge::model::{Blueprint, Precision, Runner, Source};
 
 use super::signals::{interruption, ms, placed, span, speech};
 use super::sim::script;
+use crate::model::worst_error;
 
 fn greedy() -> CallSetup {
     CallSetup { greedy: true, ..CallSetup::default() }
@@ -27,14 +27,6 @@ fn receptionist() -> Runner {
 fn interrupt(runner: &mut Runner, seconds: u64) -> Run {
     let simulation = Simulation::new(runner, script(placed(&interruption(), 2000), seconds));
     Simulation { setup: greedy(), model_stall: ms(1500)..ms(2000), ..simulation }.run().unwrap()
-}
-
-fn worst_error(actual: &Logits, expected: &Logits) -> f32 {
-    actual
-        .vectors()
-        .zip(expected.vectors())
-        .map(|(actual, expected)| relative_error(actual, expected))
-        .fold(0.0, f32::max)
 }
 
 #[test]

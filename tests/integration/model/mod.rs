@@ -58,7 +58,7 @@ fn step_alone(runner: &mut Runner, slot: usize, caller_codes: Codes, steering: S
     batch[0].clone()
 }
 
-fn worst_error(actual: &Logits, expected: &Logits) -> f32 {
+pub fn worst_error(actual: &Logits, expected: &Logits) -> f32 {
     actual
         .vectors()
         .zip(expected.vectors())
